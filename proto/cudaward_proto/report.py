@@ -101,6 +101,10 @@ class Report:
                 sections.append(("Loaded", self.loader.loaded))
         return [(title, [*map(printable, lines)]) for title, lines in sections if lines]
 
+    def __repr__(self) -> str:
+        more = f", and {len(self.findings) - 1} more" if self.findings[1:] else ""
+        return f"<Report: {printable(self.verdict)}{more}>"
+
     def __str__(self) -> str:
         lines = [printable(self.verdict)]
         for title, body in self.sections():
@@ -125,4 +129,5 @@ def _fix_section(fix: Fix) -> Section:
         for name, value in fix.env.items()
     ]
     title = "Fix (tried, and it worked)" if fix.verified else "Fix (not verified)"
-    return title, [fix.text, *(f"$ {command}" for command in settings + fix.commands)]
+    # A variable may lead to what a command installs.
+    return title, [fix.text, *(f"$ {command}" for command in fix.commands + settings)]
