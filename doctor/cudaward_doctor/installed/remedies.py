@@ -78,6 +78,12 @@ def matching_build(
     return _reaching(runtimes[major], fix, around, searched)
 
 
+def is_setting(fix: Fix) -> bool:
+    """Whether its variables can be tried alone, with no installation or link to go with them."""
+    words = {word for command in fix.commands for word in shlex.split(command)}
+    return bool(fix.env) and words.isdisjoint({"install", "ln"})
+
+
 def _reaching(folder: Path, fix: Fix, around: Surroundings, searched: Collection[Path]) -> Fix:
     if folder in searched or folder in around.folders_in(_PATH):
         return fix

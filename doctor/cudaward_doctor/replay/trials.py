@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from cudaward_doctor.installed import names
+from cudaward_doctor.installed.remedies import is_setting
 from cudaward_doctor.installed.variables import Changes, applied, combined, entries, with_entry
 from cudaward_doctor.replay.case import Lead, Rank, confirmed, with_evidence
 from cudaward_doctor.replay.diagnosis import Diagnosis, identity
@@ -36,7 +37,7 @@ class Trials:
 
     def run(self, diagnosis: Diagnosis) -> Diagnosis:
         leads = list(diagnosis.leads)
-        testable = [x for x in leads if _is_setting(x) or x.import_first or _link_of(x)]
+        testable = [x for x in leads if is_setting(x.finding.fix) or x.import_first or _link_of(x)]
         for lead in testable[:_MOST_TRIALS]:
             if lead not in leads:  # It shared its fix with one that has been tried.
                 continue
@@ -53,7 +54,7 @@ class Trials:
 
     def _try_variables(self, leads: list[Lead], lead: Lead) -> list[Lead]:
         changes = lead.finding.fix.env
-        group = [each for each in leads if each.finding.fix.env == changes and _is_setting(each)]
+        group = [x for x in leads if x.finding.fix.env == changes and is_setting(x.finding.fix)]
         uncovered: list[Lead] = []
         for _ in range(_MOST_ROUNDS):
             self.progress(f"Trying again with {_settings(changes)}")
@@ -62,9 +63,8 @@ class Trials:
             fresh = [
                 each
                 for each in after.faults
-                if _is_setting(each)
+                if is_setting(each.finding.fix)
                 and each.rank is not Rank.HUNCH
-                and not _link_of(each)
                 and not _undoes(self.patient.env, changes, each.finding.fix.env)
             ]
             if not fresh or any(identity(each.finding) in known for each in fresh):
@@ -144,12 +144,6 @@ def _judged(lead: Lead, after: Diagnosis) -> Lead | None:
     else:
         note = f"Tried: the fix below clears this fault, and leaves another: {_verdict(after)}"
     return replace(lead, finding=with_evidence(lead.finding, after=[note]))
-
-
-def _is_setting(lead: Lead) -> bool:
-    """Variables that go with an installation cure nothing without it."""
-    fix = lead.finding.fix
-    return bool(fix.env) and not any("install" in shlex.split(each) for each in fix.commands)
 
 
 def _undoes(env: Mapping[str, str], tried: Changes, following: Changes) -> bool:

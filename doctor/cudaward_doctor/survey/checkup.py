@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from cudaward_doctor import crashes, installed, load_failures, loaders, replay
-from cudaward_doctor.installed import catalog, names, variables
+from cudaward_doctor.installed import catalog, names, remedies, variables
 from cudaward_doctor.installed.surroundings import Surroundings
 from cudaward_doctor.survey.inventory import Entry, lookup
 from cudaward_doctor.survey.probes import Prober, Target, Trial
@@ -118,7 +118,7 @@ class Checkup:
     def _with_cure(self, finding: Finding, trial: Trial) -> Finding:
         target = trial.target
         fix = finding.fix
-        if not fix.env:
+        if not remedies.is_setting(fix):
             culprit = finding.library or trial.file
             change = load_failures.without_folder_of(culprit, self._around.env)
             spare = self._spare_copy(culprit)

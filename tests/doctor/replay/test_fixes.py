@@ -61,6 +61,15 @@ def test_a_wheel_comes_with_the_path_to_it(stage, pip, file, folder):
     assert stage.imports("m").ok
 
 
+def test_a_path_is_not_tried_without_the_link_that_goes_with_it(stage):
+    misnamed = stage.library("m/b/libsecond.so.1", HAS_F)
+    needing(stage, stage.library("m/a/libfirst.so.1"), misnamed)
+    misnamed.rename(f"{misnamed}.2")
+    report = stage.imports("m")
+    assert [cause for cause, _ in verdicts(report)] == ["broken-rpath", "library-misnamed"]
+    assert "did not help" not in str(report.findings[1].evidence)
+
+
 def test_inspect_gives_one_path_for_all_that_it_installs(stage, pip):
     absent = [stage.library(f"gone/{name}.so.77", HAS_F) for name in ("libnccl", "libcudnn")]
     needing(stage, *absent)

@@ -287,6 +287,14 @@ class TestWithNoGpu:
         wheel(site, "pycuda", "2024.1", {"pycuda/_driver.so": extension})
         assert causes(examine(tmp_path, {}))[0] == ("library-off-path", "libcurand.so.10")
 
+    def test_a_path_is_not_tried_before_the_wheel_that_goes_with_it(self, tmp_path):
+        library(tmp_path / "cuda/libcufft.so.12", needs=["libnccl.so.77"])
+        steps = []
+        result = examine(tmp_path, {"LD_LIBRARY_PATH": str(tmp_path / "cuda")}, steps.append)
+        finding = result.report.findings[0]
+        assert finding.library == "libnccl.so.77" and finding.fix.env and finding.fix.commands
+        assert "was tried" not in str(finding.evidence) and "trying" not in str(steps)
+
     def test_variables_that_break_python_do_not_break_the_probe(self, tmp_path):
         put(tmp_path / "json.py", "raise SystemExit(9)")
         env = {"PYTHONPATH": str(tmp_path), "PYTHONHOME": "/nowhere"}
