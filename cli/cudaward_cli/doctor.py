@@ -80,10 +80,10 @@ def import_modules(
     timeout: float | None,
 ) -> None:
     """Import modules, in order, in a watched child. Try the fixes that need no change of files."""
-    from cudaward_doctor.replay import replay_import
+    from cudaward_doctor.replay import is_module_name, replay_import
 
     for module in modules:
-        if not all(part.isidentifier() for part in module.split(".")):
+        if not is_module_name(module):
             raise BadUsage(f"{module!r} is not a module's name; `doctor run` runs a script")
     env = dict(os.environ)
     if path:
@@ -162,7 +162,7 @@ def explain(style: Style, file: str) -> None:
     """Explain a pasted traceback, log, debugger session, loader trace or crash report."""
     from cudaward_doctor import logs
 
-    if file == "-" and sys.stdin.isatty():
+    if file == "-" and os.isatty(0):
         print("Paste the log, then press Ctrl-D.", file=sys.stderr)
     with attempt_to(f"read {file}", BadUsage), open(0 if file == "-" else file, "rb") as stream:
         is_empty = not stream.peek(1)

@@ -69,8 +69,9 @@ def test_in_a_terminal_it_has_colour_and_fits_one_screen(plain_machine, project)
     assert screen.startswith(b"\x1b[31m") and 5 < screen.count(b"\n") < 24
 
 
-def test_a_healthy_import_exits_0(doctor):
-    done = doctor("import", "json", "math")
+def test_a_healthy_import_exits_0_whatever_script_its_name_is_in(doctor, project):
+    (project / "नमस्ते.py").touch()  # its vowel signs are no word characters to `re`
+    done = doctor("import", "json", "नमस्ते")
     assert (done.returncode, done.stdout) == (0, "No fault was found.\n")
 
 
@@ -114,6 +115,13 @@ def test_explain_says_when_it_knows_nothing_and_how_to_choose_among_guesses(doct
     findings = json.loads(doctor("explain", "--json", "-", input=LOG).stdout)["findings"]
     text = doctor("explain", "-", input=LOG).stdout
     assert len(findings) > 1 and all(each["fix"]["commands"][0] in text for each in findings)
+
+
+def test_explain_with_no_stdin(plain_machine):
+    done = plain_machine.run(
+        "sh", "-c", '"$0" -m cudaward_cli doctor explain - <&-', sys.executable
+    )
+    assert done.returncode == 2 and "cannot read -" in done.stderr
 
 
 def test_a_logs_text_stays_text(doctor):

@@ -17,7 +17,6 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -30,15 +29,17 @@ from cudaward_doctor.replay.trials import Trials, with_one_setting
 from cudaward_doctor.watch import Outcome
 from cudaward_proto.report import Report
 
-__all__ = ["deepen", "replay_command", "replay_import"]
+__all__ = ["deepen", "is_module_name", "replay_command", "replay_import"]
 
 Progress = Callable[[str], None]
-
-_MODULE_NAME = re.compile(r"[^\W\d]\w*(\.\w+)*")
 
 
 def _silent(step: str) -> None:
     return
+
+
+def is_module_name(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split("."))
 
 
 def replay_import(
@@ -51,7 +52,7 @@ def replay_import(
     progress: Progress = _silent,
 ) -> Report:
     """Import `modules` in order, and try the fixes. OSError if `python` cannot be started."""
-    if bad := [name for name in modules or [""] if not _MODULE_NAME.fullmatch(name)]:
+    if bad := [name for name in modules or [""] if not is_module_name(name)]:
         raise ValueError(f"{bad[0]!r} is not the name of a module")
     patient = Patient((python or sys.executable,), env, os.fspath(cwd), timeout, tuple(modules))
     progress(f"Importing {', '.join(modules)}")
