@@ -1,8 +1,30 @@
-"""The CUDA releases that a worker can use: what each runs on, and what its files are called."""
+"""The CUDA releases that a worker can use: what each runs on, its files and its packages."""
 
+import shlex
+import sys
 from typing import NamedTuple
 
+from cudaward_proto.report import Fix
+
 Capability = tuple[int, int]
+
+DRIVER = "libcuda.so.1"  # the bare libcuda.so may be a toolkit's stub
+MAC_DRIVER = "/usr/local/cuda/lib/libcuda.dylib"
+
+_OLDEST_ON_CONDA_FORGE = (9, 2)
+WHEELS = {
+    11: (
+        "nvidia-cuda-runtime-cu11==11.8.*",
+        "nvidia-cublas-cu11==11.11.*",
+        "nvidia-cuda-nvrtc-cu11==11.8.*",
+    ),
+    12: (
+        "nvidia-cuda-runtime-cu12==12.9.*",
+        "nvidia-cublas-cu12==12.9.*",
+        "nvidia-cuda-nvrtc-cu12==12.9.*",
+    ),
+    13: ("nvidia-cuda-runtime==13.0.*", "nvidia-cublas==13.0.*", "nvidia-cuda-nvrtc==13.0.*"),
+}
 
 
 class Release(NamedTuple):
@@ -48,3 +70,21 @@ RELEASES = (  # newest first
 def file_name(library: str, version: str, platform: str) -> str:
     is_mac = platform == "darwin"
     return f"lib{library}.{version}.dylib" if is_mac else f"lib{library}.so.{version}"
+
+
+def driver_file(platform: str = sys.platform) -> str:
+    return MAC_DRIVER if platform == "darwin" else DRIVER
+
+
+def install_fix(release: tuple[int, ...], *, again: bool = False, platform: str = "linux") -> Fix:
+    major, number = release[0], ".".join(map(str, release))
+    if platform == "darwin" or release < _OLDEST_ON_CONDA_FORGE:
+        return Fix(f"Install CUDA {number} from NVIDIA's CUDA Toolkit Archive.")
+    if major not in WHEELS:
+        return Fix(
+            f"Install CUDA {number} in a conda environment, or from NVIDIA's CUDA Toolkit Archive.",
+            commands=[f"conda install -c conda-forge cudatoolkit={number}"],
+        )
+    command = ["python", "-m", "pip", "install", *["--force-reinstall"] * again, *WHEELS[major]]
+    text = f"Install NVIDIA's CUDA {major} wheels{' again' * again} in your program's environment."
+    return Fix(text, commands=[shlex.join(command)])

@@ -16,11 +16,18 @@ from pathlib import Path
 from cudaward_doctor.installed import names
 from cudaward_doctor.installed.places import OVERRIDE, Place, glob, system_place, toolkit_places
 from cudaward_doctor.installed.surroundings import Surroundings
-from cudaward_doctor.load_failures import DRIVER, MAC_DRIVER, LoadFailure, install_fix
-from cudaward_doctor.releases import RELEASES, Capability, Release, file_name
+from cudaward_doctor.load_failures import LoadFailure
+from cudaward_doctor.releases import (
+    RELEASES,
+    Capability,
+    Release,
+    driver_file,
+    file_name,
+    install_fix,
+)
 from cudaward_proto.report import Finding, Fix
 
-__all__ = ["DRIVER", "OVERRIDE", "Toolkit", "choose", "driver_file"]
+__all__ = ["OVERRIDE", "Toolkit", "choose", "driver_file"]
 
 _ESSENTIAL = ("cudart", "cublas")
 _FIRST_CUBLAS_OF_10_2 = (10, 2, 2)
@@ -87,10 +94,6 @@ class Toolkit:
     def __str__(self) -> str:
         cublas = self.find("cublas")
         return f"{self.place.label} ({cublas.parent if cublas else self.place.roots[0]})"
-
-
-def driver_file(platform: str = sys.platform) -> str:
-    return MAC_DRIVER if platform == "darwin" else DRIVER
 
 
 def choose(

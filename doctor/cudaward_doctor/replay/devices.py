@@ -15,13 +15,14 @@ from pathlib import Path
 
 from cudaward_doctor import hardware, installed, load_failures
 from cudaward_doctor.installed import names, variables
+from cudaward_doctor.releases import DRIVER
 from cudaward_doctor.replay.case import GPU_WORDS, Case, Lead, Rank, loaded_by, with_evidence
 from cudaward_doctor.watch.outcome import Outcome
 from cudaward_proto.report import Finding, Fix
 
 _PROBE = Path(__file__).with_name("driver_probe.py")
 _PROBE_SECONDS = 30
-_DRIVER = "libcuda.dylib" if sys.platform == "darwin" else load_failures.DRIVER
+_DRIVER = "libcuda.dylib" if sys.platform == "darwin" else DRIVER
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _STUB, _TOO_OLD, _NO_DEVICE = 34, 35, 100
 _STATUS_NAMES = {

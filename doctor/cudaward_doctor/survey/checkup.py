@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,12 +10,12 @@ from dataclasses import dataclass, replace
 from cudaward_doctor import crashes, installed, load_failures, loaders, replay
 from cudaward_doctor.installed import catalog, names, remedies, variables
 from cudaward_doctor.installed.surroundings import Surroundings
+from cudaward_doctor.releases import driver_file
 from cudaward_doctor.survey.inventory import Entry, lookup
 from cudaward_doctor.survey.probes import Prober, Target, Trial
 from cudaward_proto.report import Finding, Fix, Report
 
-_MAC_DRIVER = "/usr/local/cuda/lib/libcuda.dylib"
-DRIVER = Target("cuda", _MAC_DRIVER if sys.platform == "darwin" else load_failures.DRIVER)
+DRIVER = Target("cuda", driver_file())
 NO_GPU = ("no-device", "driver-missing")
 
 

@@ -11,13 +11,13 @@ from cudaward_doctor.installed import builds, names, variables
 from cudaward_doctor.installed.builds import Framework
 from cudaward_doctor.installed.names import Version
 from cudaward_doctor.installed.surroundings import Surroundings
-from cudaward_doctor.load_failures import DRIVER
+from cudaward_doctor.releases import DRIVER, RELEASES
 from cudaward_doctor.survey.inventory import Entry, lookup
 from cudaward_proto.report import Finding, Fix
 
 # The first CUDA that knows each major compute capability, and the oldest GPU of each CUDA.
 _FIRST_RELEASE = {7: (9, 0), 8: (11, 0), 9: (11, 8), 10: (12, 8), 11: (13, 0), 12: (12, 8)}
-_OLDEST_GPU: Mapping[int, Version] = {9: (3, 0), 10: (3, 0), 11: (3, 5), 12: (5, 0), 13: (7, 5)}
+_OLDEST_GPU: Mapping[int, Version] = {each.version[0]: each.oldest_gpu for each in RELEASES}
 _OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}
 
 

@@ -5,7 +5,8 @@ import plistlib
 import pytest
 
 from cudaward_doctor import cudnn_search, hardware, load_failures, toolkits
-from cudaward_doctor.load_failures import MAC_DRIVER, LoadFailure
+from cudaward_doctor.load_failures import LoadFailure
+from cudaward_doctor.releases import MAC_DRIVER
 from tests.doctor.binaries import forge
 from tests.doctor.installed.disk import SITE, around, library, link, put
 from tests.doctor.installed.test_worker_search import refusal
