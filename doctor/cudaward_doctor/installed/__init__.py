@@ -7,7 +7,8 @@ names         what a library's file name says, on any system
 copies        every file of one library
 catalog       CUDA's libraries, and the packages that provide them
 owners        which package put a file there
-missing       why a library was not found
+search        why each copy did not serve
+missing       why a library was not found, and the fix
 remedies      fixes that install or replace a library
 builds        frameworks, and the CUDA that each was built for (from the rows of framework_kinds)
 kernel        what is wrong with the driver's kernel module

@@ -1,25 +1,21 @@
-"""Why a library was not found. Each copy on disk is judged; the nearest miss is the cause."""
+"""Why a library was not found. The nearest miss of its `search` is the cause."""
 
 from __future__ import annotations
 
 import os
 import re
 import shlex
-import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from enum import IntEnum, auto
+from dataclasses import replace
 from pathlib import Path
 from string import Template
 
 from cudaward_doctor import hardware
-from cudaward_doctor.binaries import BadBinary, read_binary
-from cudaward_doctor.installed import catalog, names, remedies, variables
-from cudaward_doctor.installed.copies import Copy, copies_of
-from cudaward_doctor.installed.names import LibraryName
+from cudaward_doctor.installed import catalog, remedies, variables
+from cudaward_doctor.installed.copies import Copy
 from cudaward_doctor.installed.owners import owner_of, read_text
 from cudaward_doctor.installed.places import glob
+from cudaward_doctor.installed.search import Miss, Search, Verdict
 from cudaward_doctor.installed.surroundings import Surroundings
 from cudaward_proto.report import Finding, Fix
 
@@ -27,62 +23,17 @@ _COPIES_SHOWN = 6
 _FOLDERS_SHOWN = 6
 
 
-class Miss(IntEnum):
-    """Why a copy did not serve. The first explains the most."""
-
-    UNREADABLE = auto()
-    ARCHITECTURE = auto()
-    CORRUPT = auto()
-    OFF_PATH = auto()
-    MISNAMED = auto()
-    VERSION = auto()
-    IRRELEVANT = auto()
-
-
-@dataclass(frozen=True)
-class Verdict:
-    copy: Copy
-    miss: Miss
-    why: str
-    was_searched: bool
-
-    @property
-    def rank(self) -> tuple[float, bool]:
-        # A spoiled copy that the loader never saw matters less than a sound one.
-        is_bystander = self.miss < Miss.OFF_PATH and not self.was_searched
-        return (Miss.MISNAMED + 0.5 if is_bystander else self.miss, not self.was_searched)
-
-
 def explain_missing(
     name: str, *, requester: str | None, searched: Sequence[str], surroundings: Surroundings
 ) -> Finding:
     """`searched` has the folders, or the files, that the loader tried."""
-    return _Search(name, requester, searched, surroundings).finding()
+    return _Explanation(name, requester, searched, surroundings).finding()
 
 
-class _Search:
-    def __init__(
-        self, name: str, requester: str | None, searched: Sequence[str], around: Surroundings
-    ) -> None:
-        self.wanted = names.parse(name)
-        self.file = self.wanted.file
-        self.requester = requester
-        near = (Path(requester),) if requester and os.sep in requester else ()
-        self.around = replace(around, near=around.near + near)
-        # ld.so opens a name with a slash as it is, whatever the variables say.
-        self.fixed_path = name if "/" in name and self.wanted.format == "elf" else None
-        tried = [*searched, *[name] * name.startswith("/")]
-        folders = (os.path.dirname(p) if os.path.basename(p) == self.file else p for p in tried)
-        self.searched = list(dict.fromkeys(around.on_disk(folder or ".") for folder in folders))
-        self.really_searched = set(map(around.real, self.searched))
-        self.architectures = self._architectures_needed()
-        copies = copies_of(name, self.around, also=self.searched)
-        self.verdicts = sorted(map(self._judge, copies), key=lambda verdict: verdict.rank)
-
+class _Explanation(Search):
     def finding(self) -> Finding:
         nearest = self.verdicts[0] if self.verdicts else None
-        is_spoiled = nearest and nearest.was_searched and nearest.miss < Miss.OFF_PATH
-        if nearest and (is_spoiled or nearest.miss < Miss.VERSION):
+        if nearest and nearest.miss < Miss.VERSION:
             explain = {Miss.OFF_PATH: self._off_path, Miss.MISNAMED: self._misnamed}
             return explain.get(nearest.miss, self._spoiled)(nearest)
         if closed := self._closed_folder():
@@ -92,50 +43,6 @@ class _Search:
         if nearest and nearest.miss is Miss.VERSION:
             return self._other_version(nearest.copy)
         return self._absent()
-
-    def _architectures_needed(self) -> set[str]:
-        """Empty where that is not known."""
-        ours = sys.executable if self.around.is_this_machine else None
-        for path in filter(None, [self.requester, self.around.python, ours]):
-            with suppress(OSError, BadBinary):
-                binary = read_binary(self.around.real(path))
-                if binary.format == self.wanted.format:
-                    return set(binary.architectures)
-        return set()
-
-    def _judge(self, copy: Copy) -> Verdict:
-        was_searched = self._was_tried(copy.path)
-        return Verdict(copy, *self._miss(copy, was_searched), was_searched)
-
-    def _miss(self, copy: Copy, was_searched: bool) -> tuple[Miss, str]:
-        is_exact = self.wanted.is_spelled(copy.path.name)
-
-        def spoiled(miss: Miss, why: str) -> tuple[Miss, str]:
-            return (miss if is_exact else Miss.IRRELEVANT), why
-
-        if copy.fault:
-            misses = {"unreadable": Miss.UNREADABLE, "corrupt": Miss.CORRUPT}
-            return spoiled(misses.get(copy.fault, Miss.IRRELEVANT), copy.detail)
-        if copy.is_stub:
-            return Miss.IRRELEVANT, "it is a stub, good only for linking"
-        if self.wanted.format and copy.format != self.wanted.format:
-            return spoiled(Miss.ARCHITECTURE, f"it is built for another system ({copy.format})")
-        if self.architectures and self.architectures.isdisjoint(copy.architectures):
-            have, need = " and ".join(copy.architectures), " or ".join(sorted(self.architectures))
-            return spoiled(Miss.ARCHITECTURE, f"it is built for {have}, not {need}")
-        is_compat = self.wanted.is_driver and "compat" in copy.real.parts[-3:]
-        if is_compat and hardware.kernel_module(self.around.root) is None:
-            return Miss.IRRELEVANT, "it is a forward-compatibility library, and needs a driver"
-        if not is_exact and (copy.name.is_private or self.wanted.is_private):
-            return (
-                Miss.IRRELEVANT,
-                "a wheel's renamed copy and any other cannot stand for each other",
-            )
-        if not _is_compatible(self.wanted, copy, is_exact):
-            return Miss.VERSION, f"it is version {copy.version}"
-        if not is_exact:
-            return Miss.MISNAMED, f"it is not called {self.file}"
-        return Miss.OFF_PATH, "it is there now" if was_searched else "its folder is not searched"
 
     def _off_path(self, verdict: Verdict) -> Finding:
         folder = self.around.as_seen(verdict.copy.path.parent)
@@ -187,13 +94,9 @@ class _Search:
         }[verdict.miss]
         sound = next((each.copy for each in self.verdicts if each.miss is Miss.OFF_PATH), None)
         if verdict.miss is Miss.UNREADABLE:
-            command = [
-                "sudo",
-                "chmod",
-                "a+rX",
-                self.around.as_seen(self._barrier(verdict.copy.real)),
-            ]
-            fix = Fix("Have its owner make it readable.", commands=[shlex.join(command)])
+            barrier = self.around.as_seen(_barrier(verdict.copy.real))
+            command = shlex.join(["sudo", "chmod", "a+rX", barrier])
+            fix = Fix("Have its owner make it readable.", commands=[command])
         elif sound and not self.fixed_path:
             folder = self.around.as_seen(sound.path.parent)
             fix = Fix(f"Use the copy in {folder}.", env=self._with_folder(folder, first=True))
@@ -204,7 +107,7 @@ class _Search:
         return replace(finding, library=path)
 
     def _closed(self, folder: Path) -> Finding:
-        barrier = self.around.as_seen(self._barrier(folder))
+        barrier = self.around.as_seen(_barrier(folder))
         summary = (
             f"{self.file} was not found. A guess: it is in {self.around.as_seen(folder)}, "
             "which this user may not enter."
@@ -255,7 +158,7 @@ class _Search:
         if owner:
             summary = f"{self.file} is part of {owner}, but the file is gone."
             fix = Fix(f"Reinstall {owner.name}.", commands=[owner.reinstall])
-        elif link := next((f for f in links if f.name == self.file and self._was_tried(f)), None):
+        elif link := next((f for f in links if f.name == self.file and self.was_tried(f)), None):
             summary = f"{self.around.as_seen(link)} is a link to a file that is gone."
             fix = remedies.displacement(link, self.around, "Install the library again.")
         elif component := catalog.component_of(self.wanted):
@@ -297,9 +200,6 @@ class _Search:
         other_build = remedies.matching_build(owner, self.around, self.searched)
         return other_build or remedies.installation(self.file, self.around, text, self.searched)
 
-    def _was_tried(self, file: Path) -> bool:
-        return self.around.real(file.parent) in self.really_searched
-
     def _link(self, copy: Copy, link: str) -> Fix:
         target = self.around.as_seen(copy.path)
         if self.wanted.format == "pe":
@@ -314,10 +214,8 @@ class _Search:
         )
 
     def _with_folder(self, folder: str, *, first: bool = False) -> variables.Changes:
-        variable, separator = (
-            self.wanted.search_variable,
-            ";" if self.wanted.format == "pe" else ":",
-        )
+        variable = self.wanted.search_variable
+        separator = ";" if self.wanted.format == "pe" else ":"
         return variables.with_entry(
             self.around.env, variable, folder, first=first, separator=separator
         )
@@ -332,25 +230,15 @@ class _Search:
                 continue
         return None
 
-    def _barrier(self, path: Path) -> Path:
-        """The outermost folder that is shut, or else the file."""
-        return next((f for f in reversed(path.parents) if not os.access(f, os.X_OK)), path)
-
     def _configured_folders(self) -> list[str]:
         files = glob(self.around.root, "etc/ld.so.conf.d/*.conf")
         files.append(self.around.root / "etc/ld.so.conf")
         return [line.strip().rstrip("/") for f in files for line in read_text(f).splitlines()]
 
 
-def _is_compatible(wanted: LibraryName, copy: Copy, is_exact: bool) -> bool:
-    """A driver's file carries the driver's release, and every release has the one interface."""
-    have = copy.identity.version
-    if is_exact or not wanted.version or not have or wanted.is_driver:
-        return True
-    return have[: len(wanted.version)] == wanted.version or (
-        copy.name.version[: len(wanted.version)] == wanted.version
-        and have == wanted.version[: len(have)]
-    )
+def _barrier(path: Path) -> Path:
+    """The outermost folder that is shut, or else the file."""
+    return next((f for f in reversed(path.parents) if not os.access(f, os.X_OK)), path)
 
 
 def _first(items: list[str], count: int) -> list[str]:
