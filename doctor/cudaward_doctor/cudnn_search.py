@@ -127,7 +127,7 @@ def _damage(files: list[Path], toolkit: Toolkit, surroundings: Surroundings) -> 
         if copy.fault == "unreadable":
             fix = Fix("Make the file and its folders readable.")
         elif owner := owner_of(file, surroundings):
-            fix = Fix(f"Reinstall {owner.name}.", commands=[owner.reinstall])
+            fix = owner.reinstallation
         else:
             fix = _install(toolkit, surroundings)
             text = f"Replace all of cuDNN in {file.parent}, or else: {fix.text}"

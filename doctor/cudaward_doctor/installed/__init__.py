@@ -20,7 +20,6 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from cudaward_doctor.installed.builds import Framework, cpu_only_finding, frameworks
-    from cudaward_doctor.installed.catalog import install_command
     from cudaward_doctor.installed.compilers import compiler_finding
     from cudaward_doctor.installed.copies import Copy, copies_of
     from cudaward_doctor.installed.missing import explain_missing
@@ -37,11 +36,10 @@ __all__ = [
     "cpu_only_finding",
     "explain_missing",
     "frameworks",
-    "install_command",
     "owner_of",
     "surroundings_of",
 ]
-_MODULES = ("surroundings", "owners", "catalog", "copies", "builds", "missing", "compilers")
+_MODULES = ("surroundings", "owners", "copies", "builds", "missing", "compilers")
 
 
 def __getattr__(name: str) -> object:

@@ -12,7 +12,7 @@ from pathlib import Path
 from cudaward_doctor.binaries import BadBinary, read_binary
 from cudaward_doctor.installed import catalog, names
 from cudaward_doctor.installed.framework_kinds import KINDS, Kind
-from cudaward_doctor.installed.owners import Distribution, distributions, read_text
+from cudaward_doctor.installed.owners import Distribution, claimants, distributions, read_text
 from cudaward_doctor.installed.places import glob
 from cudaward_doctor.installed.surroundings import Surroundings, site_of
 from cudaward_proto.report import Finding, Fix
@@ -110,7 +110,8 @@ def finding_for(framework: Framework, surroundings: Surroundings) -> Finding:
 def _read(kind: Kind, site: Path, own: list[Distribution]) -> Framework:
     cores, parts = _files(site, kind.cores), _files(site, kind.gpu_parts)
     core = cores[0] if cores else None
-    winner, *overwritten = _claimants(core, own)
+    rivals = claimants(core, own) if core and len(own) > 1 else []
+    winner, *overwritten = rivals or own[:1]
     needs: dict[str, Path] = {}
     for file in cores + parts:
         needs |= {need: file for need in _cuda_needs(file) if need not in needs}
@@ -137,15 +138,6 @@ def _opened(kind: Kind, site: Path, cuda: str | None, core: Path | None) -> Iter
         yield f"libcudart.so.{major if major >= 12 else '11.0' if major == 11 else cuda}"
         for note in _files(site, kind.notes):
             yield from (f"libcudnn.so.{n}" for n in _NOTED_CUDNN.findall(read_text(note))[:1])
-
-
-def _claimants(core: Path | None, own: list[Distribution]) -> list[Distribution]:
-    """Those that installed `core`. First is the one whose size it has: it was installed last."""
-    if core is None or len(own) == 1:
-        return own[:1]
-    sizes = {each: size for each in own if (size := each.recorded_size(core)) is not None}
-    actual = os.path.getsize(core) if os.path.isfile(core) else None
-    return sorted(sizes, key=lambda each: sizes[each] != actual) or own[:1]
 
 
 def _build(
@@ -191,8 +183,8 @@ def _release(text: str) -> str:
 
 def _cuda_needs(path: Path) -> list[str]:
     with suppress(OSError, BadBinary):
-        needs = map(names.parse, read_binary(path).needs)
-        return [need.file for need in needs if need.is_driver or catalog.component_of(need)]
+        needs = filter(catalog.is_of_cuda, read_binary(path).needs)
+        return [names.parse(need).file for need in needs]
     return []
 
 

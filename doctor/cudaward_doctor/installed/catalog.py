@@ -76,6 +76,11 @@ def component_of(name: LibraryName) -> Component | None:
     return next((each for each in COMPONENTS if re.fullmatch(each.stems, name.stem)), None)
 
 
+def is_of_cuda(name: str) -> bool:
+    parsed = names.parse(name)
+    return parsed.is_driver or component_of(parsed) is not None
+
+
 def release_of(name: LibraryName) -> str | None:
     """The CUDA release that a library of this name belongs to, such as "8.0" or "12", if one."""
     component = component_of(name)
@@ -91,13 +96,11 @@ def release_of(name: LibraryName) -> str | None:
     return str(majors[0]) if len(majors) == 1 else None
 
 
-def install_command(library_name: str, surroundings: Surroundings) -> str | None:
-    """A quoted command that installs this library, in the version that its name asks for."""
-    return source_of(library_name, surroundings)[0]
-
-
 def source_of(library_name: str, surroundings: Surroundings) -> tuple[str | None, Path | None]:
-    """The command and, if it installs a wheel for Linux, the folder in which the file lands."""
+    """A quoted command that installs the version that the name asks for.
+
+    If it installs a wheel for Linux, also the folder in which the file lands.
+    """
     name = names.parse(library_name)
     component = component_of(name)
     if name.format == "mach-o" or name.is_private:  # NVIDIA made only installers for the Mac

@@ -157,7 +157,7 @@ class _Explanation(Search):
             owner = owner_of(self.requester, self.around)
         if owner:
             summary = f"{self.file} is part of {owner}, but the file is gone."
-            fix = Fix(f"Reinstall {owner.name}.", commands=[owner.reinstall])
+            fix = owner.reinstallation
         elif link := next((f for f in links if f.name == self.file and self.was_tried(f)), None):
             summary = f"{self.around.as_seen(link)} is a link to a file that is gone."
             fix = remedies.displacement(link, self.around, "Install the library again.")

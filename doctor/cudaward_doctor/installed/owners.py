@@ -9,7 +9,7 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -17,6 +17,7 @@ from pathlib import Path
 
 from cudaward_doctor.installed.places import glob
 from cudaward_doctor.installed.surroundings import Surroundings, site_of
+from cudaward_proto.report import Fix
 
 _METADATA = re.compile(r"(?P<name>[^-]+)-(?P<version>[^-]+?)(-py.*)?\.(dist|egg)-info")
 _ASK_SECONDS = 10
@@ -28,6 +29,10 @@ class Package:
     version: str
     manager: str  # "pip", "conda", "dpkg" or "rpm"
     reinstall: str  # a quoted command
+
+    @property
+    def reinstallation(self) -> Fix:
+        return Fix(f"Reinstall {self.name}.", commands=[self.reinstall])
 
     def __str__(self) -> str:
         return f"{self.name} {self.version} ({self.manager})"
@@ -74,6 +79,13 @@ def distributions(site: Path) -> list[Distribution]:
     ]
 
 
+def claimants(path: Path, among: Iterable[Distribution]) -> list[Distribution]:
+    """Those that installed the file. First is the one whose size it has: it was installed last."""
+    sizes = {each: size for each in among if (size := each.recorded_size(path)) is not None}
+    actual = os.path.getsize(path) if os.path.isfile(path) else None
+    return sorted(sizes, key=lambda each: sizes[each] != actual)
+
+
 def normalised(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
@@ -98,17 +110,9 @@ def _pip_owners(path: Path, surroundings: Surroundings) -> Iterator[Package]:
     sites = dict.fromkeys(filter(None, [site_of(path.parent), *surroundings.sites]))
     # A wheel may also install into its environment's own lib and bin.
     above = [site for site in sites if path.is_relative_to(site.parent.parent.parent)]
-    sizes = {
-        each: size
-        for site in above
-        for each in distributions(site)
-        if (size := each.recorded_size(path)) is not None
-        and read_text(each.folder / "INSTALLER").strip() != "conda"
-    }
-    actual = os.path.getsize(path) if os.path.isfile(path) else None
-    # Of two that claim one file, the one whose size it has was installed last.
-    for each in sorted(sizes, key=lambda each: sizes[each] != actual):
-        yield each.package(surroundings)
+    for each in claimants(path, (each for site in above for each in distributions(site))):
+        if read_text(each.folder / "INSTALLER").strip() != "conda":
+            yield each.package(surroundings)
 
 
 def _conda_owners(path: Path, surroundings: Surroundings) -> Iterator[Package]:

@@ -33,7 +33,7 @@ def installation(
 def replacement(path: str | Path, around: Surroundings, text: str) -> Fix:
     """For a file that is no good, and that would win over any copy installed elsewhere."""
     if owner := owner_of(path, around):
-        return Fix(f"Reinstall {owner.name}.", commands=[owner.reinstall])
+        return owner.reinstallation
     return _restoration(around.on_disk(path), around) or displacement(path, around, text)
 
 

@@ -52,19 +52,7 @@ class Surroundings:
         """Follow links, of which the absolute ones lead back into `root`."""
         if self.is_this_machine:
             return Path(os.path.realpath(path))
-        root = self.root.absolute()
-        done, rest, links = root, list(self.on_disk(path).relative_to(root).parts), 0
-        while rest:
-            part = rest.pop(0)
-            if part == "/" or (part == ".." and done == root):
-                done = root
-            elif part == "..":
-                done = done.parent
-            elif os.path.islink(done / part) and (links := links + 1) < _MOST_LINKS:
-                rest[:0] = (done / part).readlink().parts
-            else:
-                done /= part
-        return done
+        return Path(real_under(str(self.root.absolute()), str(self.on_disk(path))))
 
     def folders_in(self, variable: str) -> list[Path]:
         return [self.on_disk(entry) for entry in entries(self.env, variable)]
@@ -107,6 +95,30 @@ def surroundings_of(
         sites = (site for p in bare.prefixes for each in _SITE_PATTERNS for site in p.glob(each))
         sys_path = [*entries(env, "PYTHONPATH"), *map(str, sites)]
     return Surroundings(env, python, tuple(sys_path), root, bare.near)
+
+
+def real_under(root: str, path: str) -> str:
+    """Follow the links of a path inside `root` as its own machine would, so none leads out."""
+
+    def parts(path: str) -> list[str]:
+        return f"{path}/".removeprefix(f"{root}/").split("/")[::-1]
+
+    done, pending, links = root, parts(path), 0
+    while pending:
+        part = pending.pop()
+        if part == "..":
+            done = done if done == root else os.path.dirname(done)
+        elif os.path.islink(f"{done}/{part}"):
+            if (links := links + 1) > _MOST_LINKS:
+                return f"{done}/{part}"
+            target = os.readlink(f"{done}/{part}")
+            done = root if target.startswith("/") else done
+            pending += parts(target)
+        elif part not in ("", "."):
+            done = f"{done}/{part}"
+            if not os.path.exists(done):
+                return "/".join([done, *filter(None, reversed(pending))])
+    return done
 
 
 def is_python(program: str, env: Mapping[str, str]) -> bool:

@@ -99,7 +99,7 @@ def explain_refusal(
     if cause in _LOADER_FIXES:
         fix = Fix(_LOADER_FIXES[cause])
     elif owner := installed.owner_of(culprit, surroundings):
-        fix = Fix(f"Reinstall {owner.name}.", commands=[owner.reinstall])
+        fix = owner.reinstallation
     elif toolkit in WHEELS:
         fix = install_fix((toolkit,), again=True)
     else:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from cudaward_doctor import installed
 from cudaward_doctor.binaries import Binary
-from cudaward_doctor.installed import catalog, names
 from cudaward_doctor.installed.surroundings import Surroundings
 from cudaward_doctor.loaders.model import Model
 from cudaward_doctor.loaders.tree import Node
@@ -80,8 +79,3 @@ class Case:
         folder = os.path.normpath(os.path.dirname(better))
         text = f"Put {self.shown(folder)} first on {model.variable}."
         return Fix(text, env=model.path_with(folder, first=True))
-
-
-def is_of_cuda(name: str) -> bool:
-    parsed = names.parse(name)
-    return parsed.is_driver or catalog.component_of(parsed) is not None

@@ -15,7 +15,6 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from cudaward_doctor.binaries import Binary
 from cudaward_doctor.binaries.records import Version
@@ -175,7 +174,6 @@ def dotted(version: Version) -> str:
 
 
 def _system_version(machine: Machine) -> Version | None:
-    described: Any = None
     with suppress(Exception):  # plistlib has no one error for junk
         described = plistlib.loads(
             machine.contents("/System/Library/CoreServices/SystemVersion.plist")

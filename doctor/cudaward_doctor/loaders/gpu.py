@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from cudaward_doctor import installed
 from cudaward_doctor.installed.builds import WITHOUT_CUDA, finding_for
+from cudaward_doctor.installed.catalog import is_of_cuda
 from cudaward_doctor.installed.kernel import mac_driver_finding
-from cudaward_doctor.loaders.case import Case, is_of_cuda
+from cudaward_doctor.loaders.case import Case
 from cudaward_proto.report import Finding, Fix
 
 # Files that, in a build for CUDA, hold or link to its kernels; and the module that each is of.

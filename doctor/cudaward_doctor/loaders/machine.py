@@ -10,8 +10,9 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from cudaward_doctor.installed.surroundings import real_under
+
 NATIVE_FORMAT = {"darwin": "mach-o", "win32": "pe"}.get(sys.platform, "elf")
-_MOST_LINKS = 40
 
 
 @dataclass(frozen=True)
@@ -33,26 +34,9 @@ class Machine:
         return (local.removeprefix(self.root) or "/") if self.holds(local) else local
 
     def real(self, local: str) -> str:
-        """Follows links as the other machine would, so that none leads out of the root."""
         if not self.root or not self.holds(local):
             return os.path.realpath(local)
-        done, links = self.root, 0
-        pending = self.inner(local).split("/")[::-1]
-        while pending:
-            part = pending.pop()
-            if part == "..":
-                done = done if done == self.root else os.path.dirname(done)
-            elif os.path.islink(f"{done}/{part}"):
-                if (links := links + 1) > _MOST_LINKS:
-                    return f"{done}/{part}"
-                target = os.readlink(f"{done}/{part}")
-                done = self.root if target.startswith("/") else done
-                pending += self.inner(target).split("/")[::-1]
-            elif part not in ("", "."):
-                done = f"{done}/{part}"
-                if not os.path.exists(done):
-                    return "/".join([done, *reversed(pending)])
-        return done
+        return real_under(self.root, local)
 
     def openable(self, local: str) -> str:
         """The path to open. The system follows links itself, unless there is a root."""

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from cudaward_doctor import installed
 from cudaward_doctor.installed import names, places
+from cudaward_doctor.installed.catalog import is_of_cuda
 from cudaward_doctor.loaders import python, refusals, run_paths
-from cudaward_doctor.loaders.case import Case, is_of_cuda
+from cudaward_doctor.loaders.case import Case
 from cudaward_doctor.loaders.dyld import UNKNOWN_PROGRAM
 from cudaward_doctor.loaders.tree import Node
 from cudaward_doctor.loaders.windows import Windows

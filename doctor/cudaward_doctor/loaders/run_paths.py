@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cudaward_doctor.installed import catalog, names
+from cudaward_doctor.installed.catalog import is_of_cuda
 from cudaward_doctor.installed.surroundings import site_of
-from cudaward_doctor.loaders.case import Case, is_of_cuda
+from cudaward_doctor.loaders.case import Case
 from cudaward_doctor.loaders.tree import Node
 from cudaward_proto.report import Finding, Fix
 

@@ -48,10 +48,6 @@ _BUILT_AGAINST = (
 )
 
 
-def is_cuda(name: LibraryName) -> bool:
-    return name.is_driver or catalog.component_of(name) is not None
-
-
 def not_found(path: str, hit: Hit, weight: Weight, reading: Reading) -> Clue | None:
     name = names.parse(path)
     for victim in reading.facts["victim"]:

@@ -71,7 +71,7 @@ def _from_rule(rule: Rule, hit: Hit, reading: Reading) -> Clue | None:
 def _named_library(rule: Rule, hit: Hit) -> str | None:
     if rule.causes == NOT_FOUND and "word" in hit.fields:  # what follows a linker's -l
         name = f"lib{hit.fields['word'].partition(':')[0].removesuffix('_static')}.so"
-        return name if libraries.is_cuda(names.parse(name)) else None
+        return name if catalog.is_of_cuda(name) else None
     named = hit.fields.get("lib", "")
     is_file = is_library(named) or ".framework/" in named
     return named if is_file else hit.fields.get("cuda", rule.library)
@@ -89,7 +89,7 @@ def _from_trace(reading: Reading, known: list[Clue]) -> Iterator[Clue]:
         is_fatal = is_last and reading.signal is not None
         if name.stem in settled or (is_last and reading.signal == "SIGBUS"):
             continue
-        ends_trace = is_last and name.file in trace.failed and libraries.is_cuda(name)
+        ends_trace = is_last and name.file in trace.failed and catalog.is_of_cuda(name.file)
         if is_fatal or ends_trace or name.stem == "cuda":
             weight = Weight.ERROR if is_fatal else Weight.WARNING
             if clue := libraries.not_found(hit.fields["lib"], hit, weight, reading):

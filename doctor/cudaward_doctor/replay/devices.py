@@ -90,16 +90,16 @@ def _library(process: Outcome, stem: str) -> str | None:
 
 def _first_calls(env: Mapping[str, str], driver: str, runtime: str | None = None) -> dict[str, int]:
     """Empty if the driver does not load, crashes or hangs."""
+    command = [sys.executable, "-I", "-S", str(_PROBE), driver, *filter(None, [runtime])]
     with suppress(OSError, ValueError, IndexError, subprocess.SubprocessError):
-        probe = subprocess.run(
-            [sys.executable, "-I", "-S", _PROBE, driver, *filter(None, [runtime])],
-            env=env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_PROBE_SECONDS,
-        )
-        return dict(json.loads(probe.stdout.splitlines()[-1]))
+        return dict(json.loads(_ask(command, env).stdout.splitlines()[-1]))
     return {}
+
+
+def _ask(command: list[str], env: Mapping[str, str]) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(
+        command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_SECONDS
+    )
 
 
 def _as_the_driver_saw(case: Case, process: Outcome) -> Mapping[str, str]:
@@ -257,14 +257,7 @@ def _sign_of_a_gpu(case: Case, process: Outcome) -> str | None:
         return None
     if smi := shutil.which("nvidia-smi", path=env.get("PATH")):
         with suppress(OSError, subprocess.SubprocessError):
-            subprocess.run(
-                [smi, "-L"],
-                env=env,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_PROBE_SECONDS,
-                check=True,
-            )
-            return "nvidia-smi works."
+            if _ask([smi, "-L"], env).returncode == 0:
+                return "nvidia-smi works."
     count = _first_calls(env, _DRIVER).get("cuDeviceGetCount")
     return f"The driver works, and sees {count} GPU{'s' * (count > 1)}." if count else None

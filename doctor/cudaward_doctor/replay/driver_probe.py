@@ -1,6 +1,7 @@
 """A script: `driver_probe.py DRIVER [RUNTIME]` prints what they say to a program's first calls.
 
 A program seldom prints the status that it got, so we ask the same files in the same environment.
+Unlike the survey's probe it makes no context, which could fail where the program's calls did not.
 """
 
 import ctypes

@@ -1,7 +1,7 @@
 """Runs in the watched child: loads each library it is given, and makes a first real call in it.
 
 It writes a line of JSON before each step and after each library, so that the watcher knows how
-far it came. Only this module of the doctor touches CUDA.
+far it came. Only this module of the doctor imports `cudaward_kernels`.
 """
 
 from __future__ import annotations

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from cudaward_doctor import installed
 from cudaward_doctor.installed import catalog, names
+from cudaward_doctor.installed.catalog import source_of
 from tests.doctor.binaries import forge
 from tests.doctor.installed.disk import SITE, around, library, link, nvidia_wheel, put, wheel
 
@@ -174,7 +175,7 @@ def test_install_commands(tmp_path, name, in_use, ending):
     put(tmp_path / "etc/debian_version")
     if in_use:
         wheel(tmp_path / SITE, in_use, "13.3.0", {})
-    command = installed.install_command(name, around(tmp_path))
+    command, _ = source_of(name, around(tmp_path))
     assert command.endswith(ending) if ending else command is None
 
 
