@@ -7,17 +7,16 @@ from pathlib import Path
 
 import click
 
-from cudaward_cli import seeing
 from cudaward_cli.doctor import doctor
-from cudaward_cli.output import PATH, BadUsage, Failure, json_option, say
+from cudaward_cli.output import PATH, BadUsage, Failure, failure_to_dict, json_option, say
 from cudaward_cli.remote import Commands
 from cudaward_cli.service import service
-from cudaward_proto.errors import Error, ReportedError
+from cudaward_proto.errors import Error
 
 
 @click.group(
     cls=Commands,
-    commands=[service, doctor, *seeing.COMMANDS],
+    commands=[service, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="cudaward")
@@ -49,9 +48,7 @@ def matmul(
         summary = multiply_files(a, b, output, device=device, tf32=tf32, timeout=timeout)
     except (Error, Failure) as error:
         if as_json:
-            report = error.report.to_dict() if isinstance(error, ReportedError) else None
-            failure = {"error": type(error).__name__, "message": str(error), "report": report}
-            print(json.dumps(failure, indent=2))
+            print(json.dumps(failure_to_dict(error), indent=2))
         raise
     if as_json:
         print(json.dumps(summary, indent=2))
@@ -76,6 +73,62 @@ def serve(idle_exit: float | None, service_format: int | None) -> None:
         daemon.serve(idle_limit)
     else:
         sys.exit(daemon.serve_for_manager(service_format, idle_limit))
+
+
+@app.command()
+@json_option
+def status(as_json: bool) -> None:
+    """Show the daemon's devices, workers, clients and published arrays.
+
+    Exits 1, and says why, if no daemon is running or if it could not run a job now.
+    """
+    from cudaward_cli import health, overview
+
+    state = health.examine()
+    if as_json:
+        print(json.dumps(state, indent=2))
+    else:
+        say(overview.describe(state))
+    sys.exit(0 if state["healthy"] else 1)
+
+
+@app.command()
+@click.option(
+    "--interval",
+    "-d",
+    metavar="SECONDS",
+    type=click.FloatRange(0.05, 3600),
+    default=1.0,
+    help="Between samples.",
+)
+@click.option("--count", "-n", type=click.IntRange(1), help="Exit after so many samples.")
+@json_option
+def top(interval: float, count: int | None, as_json: bool) -> None:
+    """Watch who uses the devices. Press q to leave.
+
+    Into a pipe, or with --json, it prints one sample, or as many as --count asks for.
+    """
+    from cudaward_cli.top import watch
+
+    if interval != interval:  # NaN is within every range
+        raise click.BadParameter("nan is not a number of seconds", param_hint="--interval")
+    sys.exit(watch(interval, count, as_json=as_json))
+
+
+@app.command()
+@click.argument("which", metavar="[ID]", required=False)
+@click.option("--verbose", "-v", is_flag=True, help="Show whole stacks and the loader's trace.")
+@json_option
+def crashes(which: str | None, verbose: bool, as_json: bool) -> None:
+    """List the saved reports of workers' deaths, or show one.
+
+    ID may be `latest`, or any start of an id that no other shares.
+    """
+    from cudaward_cli import crashes
+
+    if which is None:
+        sys.exit(crashes.show_all(as_json=as_json))
+    crashes.show_one(which, verbose=verbose, as_json=as_json)
 
 
 @app.command()

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import click
 
+from cudaward_proto.errors import ReportedError
 from cudaward_proto.text import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -30,6 +31,11 @@ def attempt_to(action: str, failure: type[Failure] = Failure) -> Iterator[None]:
         yield
     except OSError as error:
         raise failure(f"cannot {action}: {error.strerror or error}") from None
+
+
+def failure_to_dict(error: Exception) -> dict[str, Any]:
+    report = error.report.to_dict() if isinstance(error, ReportedError) else None
+    return {"error": type(error).__name__, "message": str(error), "report": report}
 
 
 def say(text: str, stream: TextIO | None = None) -> None:

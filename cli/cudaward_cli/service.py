@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from cudaward_cli.output import Failure, json_option, say
-from cudaward_proto.errors import Error, ReportedError
+from cudaward_cli.output import Failure, failure_to_dict, json_option, say
+from cudaward_proto.errors import Error
 
 manager_option = click.option(
     "--manager",
@@ -85,8 +85,7 @@ def _reporting(result: dict[str, Any], as_json: bool) -> Iterator[None]:
     try:
         yield
     except (Error, Failure, OSError) as error:
-        report = error.report.to_dict() if isinstance(error, ReportedError) else None
-        result |= {"error": type(error).__name__, "message": str(error), "report": report}
+        result |= failure_to_dict(error)
         raise
     finally:
         if as_json:
