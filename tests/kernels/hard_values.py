@@ -45,12 +45,6 @@ def all_combinations(function, dtypes):
     columns = [hard_values(dtype, few) for dtype in dtypes]
     if len(dtypes) > 2:
         columns = [column[:: 1 + len(column) // 30] for column in columns]
-    if function == "sign" and dtypes[0].startswith("complex"):
-        # NumPy takes a length that overflows for an infinite imaginary part.
-        columns[0] = columns[0][np.isfinite(abs(columns[0])) | ~np.isfinite(columns[0])]
-    if function == "nextafter" and dtypes[0] == "float16":
-        # Between zeros, NumPy gives the first for this dtype alone. The standard says the second.
-        columns[1] = columns[1][columns[1] != 0]
     if function == "pow" and dtypes[1].startswith("int"):
         columns[1] = columns[1][columns[1] >= 0]
     return [grid.flatten() for grid in np.meshgrid(*columns, indexing="ij")]

@@ -23,9 +23,15 @@ def hard_cases(bench):
         ("bitwise_right_shift", "int64", "int64", "int64"),
         ("less", "int64", "uint64", "bool"),
         ("nextafter", "bfloat16", "bfloat16", "bfloat16"),
+        ("nextafter", "float16", "float16", "float16"),
+        ("sign", "complex64", "complex64"),
         ("acosh", "complex64", "complex64"),
     ):
         assert hard_values.mistakes(bench, function, loop) == []
+    for dtype in ("complex64", "complex128"):  # lengths that only just do not overflow
+        limits = np.finfo(dtype)
+        z = (limits.max * (1 + 1j * limits.eps**0.5 * np.geomspace(1e-4, 0.25, 200))).astype(dtype)
+        np.testing.assert_allclose(bench.apply("sign", (dtype,), dtype, z), np.sign(z), 1e-6)
 
 
 def layouts(bench):

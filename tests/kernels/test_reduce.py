@@ -8,6 +8,7 @@ from cudaward_proto.errors import ProtocolError
 from cudaward_proto.operations.arrays import Reduce
 from cudaward_proto.operations.views import View
 from tests.kernels import layout_checks
+from tests.kernels.hard_values import disagreements
 from tests.kernels.layout_checks import reduced
 from tests.kernels.workbench import in_child
 from tests.simulator import Simulator
@@ -38,8 +39,23 @@ def variances(bench):
     assert reduced(bench, "var", x, 1)[0] == pytest.approx(x.var(dtype="d"), rel=1e-6)
 
 
+def complex_infinities(bench):
+    infinities = [complex(np.inf, 0), complex(-np.inf, 1), complex(2, np.inf)]
+    for length in (1, 2, 3, 4, 67, 20_000):
+        places = sorted({0, *range(length)[-3:]})
+        x = np.ones((len(places), len(infinities), length), "complex128")
+        x[..., :1], x[..., -3:] = 1 + 2j, 3 - 1j
+        for rows, place in zip(x, places, strict=True):
+            rows[:, place] = infinities
+        for view in (x, x[..., ::-1], np.asfortranarray(x)):
+            for function in ("prod", "mean"):
+                got, expected = reduced(bench, function, view, 1)
+                assert not disagreements("reduce", got, expected, True).any(), (function, length)
+    assert reduced(bench, "prod", np.ones(0, "complex128"), 1)[0] == 1
+
+
 @pytest.mark.simulator
-@pytest.mark.parametrize("check", [sums, positions, variances])
+@pytest.mark.parametrize("check", [sums, positions, variances, complex_infinities])
 def test_on_the_device(tmp_path, kernel_cache, check):
     in_child(Simulator(tmp_path), kernel_cache, check)
 

@@ -41,8 +41,6 @@ def reduction(bench, function, dtype):
     layout_checks.reduce(bench, function, dtype, 25)
     # Two elements have only one order to be taken in.
     values = hard_values.hard_values(dtype, few=True)
-    if values.dtype.kind == "c" and function in ("prod", "mean"):
-        values = values[np.isfinite(values)]  # an infinity times 1 + 0j spreads a NaN
     pairs = np.array(list(itertools.product(values[:: 1 + len(values) // 40], repeat=2)), dtype)
     got, expected = layout_checks.reduced(bench, function, pairs, 1)
     wrong = hard_values.disagreements("reduce", got, expected, values.dtype.kind == "c")

@@ -1,4 +1,4 @@
-"""The CPU's routines, given what no honest client sends."""
+"""The CPU's routines, with no daemon round them."""
 
 import subprocess
 import sys
@@ -6,11 +6,12 @@ import sys
 import numpy as np
 import pytest
 
-from cudaward_kernels.cpu import arrays
+from cudaward_kernels.cpu import arrays, elementwise
 from cudaward_kernels.cpu.slabs import HostSlabs
 from cudaward_proto.errors import OutOfMemory, ProtocolError
 from cudaward_proto.operations.arrays import Elementwise, Reduce
 from cudaward_proto.operations.views import View
+from tests.kernels.hard_values import disagreements, hard_values
 
 VECTOR = View.dense("float32", (4,))
 
@@ -37,6 +38,15 @@ def test_a_temporary_that_the_machine_cannot_hold_is_refused():
     routine = arrays.prepare(Reduce("var", endless, 1, "float32", 0.0), slabs)
     with pytest.raises(OutOfMemory, match="to work in"):
         routine((0, 4, 4), [(0, 0, 4)], b"")
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_under_numpy_1_a_complex_sign_is_still_that_of_numpy_2(monkeypatch, dtype):
+    monkeypatch.setattr(elementwise, "_NUMPY_1", True)
+    z = hard_values(dtype)
+    got = np.empty_like(z)
+    elementwise.make_kernel("sign", [dtype], [dtype], dtype)(z, out=got)
+    assert not z[disagreements("sign", got, np.sign(z), True)].tolist()
 
 
 def test_bfloat16_needs_no_ml_dtypes():

@@ -97,10 +97,9 @@ def _where(condition: Elements, x1: Elements, x2: Elements, out: Elements) -> No
 
 def _complex_sign(x: Elements, out: Elements) -> None:
     """NumPy 2's: the direction from 0, where NumPy 1 gives the sign of the real part."""
-    size = np.abs(x)
-    for part, other, target in ((x.real, x.imag, out.real), (x.imag, x.real, out.imag)):
-        along_axis = np.where(np.isinf(part), np.sign(part), 0)
-        infinite = np.where(np.isinf(part) & np.isinf(other), np.nan, along_axis)
+    size, is_flat = np.hypot(x.real, x.imag), np.isinf(x.real)
+    for part, leads, target in ((x.real, is_flat, out.real), (x.imag, ~is_flat, out.imag)):
+        infinite = np.where(is_flat & np.isinf(x.imag), np.nan, np.where(leads, np.sign(part), 0))
         target[...] = np.where(np.isinf(size), infinite, np.where(size == 0, 0, part / size))
 
 

@@ -68,12 +68,12 @@ OF_COMPLEX clipped(Complex<T> z, Complex<T> low, Complex<T> high) {
     return is_nan(z) || z.re < high.re || z < high ? z : high;
 }
 
+// NumPy takes a length that overflows for an infinite imaginary part.
 OF_COMPLEX direction(Complex<T> z) {
     if (isinf(z.re) && isinf(z.im)) return undefined<T>();
     const T length = hypotenuse(z.re, z.im);
-    if (isinf(length) && isinf(z.re)) return {copysign(T(1), z.re), 0};
-    if (isinf(length) && isinf(z.im)) return {0, copysign(T(1), z.im)};
-    if (isinf(length)) return z / T(2) / hypotenuse(z.re / 2, z.im / 2);
+    if (isinf(z.re)) return {copysign(T(1), z.re), 0};
+    if (isinf(length)) return {0, copysign(T(1), z.im)};
     return length == 0 ? Complex<T>{0, 0} : z / length;
 }
 

@@ -81,7 +81,10 @@ template <class T> T hypotenuse(T x, T y) {
     const T longer = larger(fabs(x), fabs(y)), shorter = smaller(fabs(x), fabs(y));
     if (shorter < longer * T(TWO_TO<-30>)) return longer;
     if (longer > T(TWO_TO<-30>) && longer < T(TWO_TO<60>)) return sqrt(fma(x, x, y * y));
-    return hypot(x, y);
+    if (!(longer > 1) || isinf(longer)) return hypot(x, y);
+    const T down = T(sizeof(T) == 4 ? TWO_TO<-70> : TWO_TO<-520>);
+    x *= down, y *= down;
+    return sqrt(fma(x, x, y * y)) * (1 / down);
 }
 
 template <class T> T log_add_exp(T x, T y) {
@@ -91,7 +94,7 @@ template <class T> T log_add_exp(T x, T y) {
 
 template <class Dtype, class T> Dtype next_after(T x, T y) {
     if (is_nan(x) || is_nan(y)) return cast<Dtype>(x + y);
-    if (x == y) return cast<Dtype>(y);
+    if (x == y) return cast<Dtype>(SAME<Dtype, float16> ? x : y);  // NumPy's choice of zero
     const Bits<Dtype> bits = reinterpreted<Bits<Dtype>>(cast<Dtype>(x == 0 ? copysign(x, y) : x));
     const bool grows = x == 0 || (x < y) == (x > 0);
     return reinterpreted<Dtype>(Bits<Dtype>(grows ? bits + 1 : bits - 1));

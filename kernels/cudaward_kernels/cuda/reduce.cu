@@ -13,7 +13,7 @@
 #include "reducers.cuh"
 
 typedef REDUCER<Value<DTYPE>> State;
-static_assert(sizeof(State) <= 32, "reduce.py leaves this much room for one");
+static_assert(sizeof(State) <= 48, "reduce.py leaves this much room for one");
 
 constexpr int WARP = 32;
 constexpr int LOADS = 4;  // that a thread has in flight
@@ -31,12 +31,13 @@ template <int AXES> struct Job {
     Layout<1, AXES> reduced;
 };
 
-void take_in(State& state, State other, int64, State) { state.join(other); }
+void take_in(State& state, State other, int64, int64, State) { state.join(other); }
 
-template <class Stored> void take_in(State& state, Stored element, int64 position, Stored centre) {
+template <class Stored>
+void take_in(State& state, Stored element, int64 position, int64 length, Stored centre) {
     auto value = value_of(cast<DTYPE>(element));
     if (State::CENTRED) value = value - value_of(cast<DTYPE>(centre));
-    state.add(value, position);
+    state.add(value, position, length);
 }
 
 // Joins the states of threads that are `step`, 2 * `step` and so on apart, into the first of them.
@@ -71,7 +72,8 @@ void gather(const Job<AXES>& job, const Stored* source, int64 first, int64 strid
     const auto take_all = [&](const Load& pack, int64 position) {
 #pragma unroll
         for (int i = 0; i < WIDTH; ++i)
-            take_in(states[i], pack.items[i], position + (job.across ? 0 : i), centres[i]);
+            take_in(states[i], pack.items[i], position + (job.across ? 0 : i), job.length,
+                    centres[i]);
     };
 
     const int64 leap = stride * along;
@@ -105,7 +107,7 @@ void gather(const Job<AXES>& job, const Stored* source, int64 first, int64 strid
     if (WIDTH > 1) {
 #pragma unroll 1
         for (int64 position = whole; first == 0 && position < job.length; ++position)
-            take_in(states[0], source[position], position, centres[0]);
+            take_in(states[0], source[position], position, job.length, centres[0]);
     }
 }
 

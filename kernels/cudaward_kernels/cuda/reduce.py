@@ -17,7 +17,7 @@ from cudaward_proto.operations.views import ITEM_SIZES, dense_strides
 
 # As in the source: the first words of its `Job`, the room for a `State`, and loads in flight.
 _RESULT, _STATES, _SOURCE = range(3)
-_STATE_SIZE = 32
+_STATE_SIZE = 48
 _LOADS = 4
 
 _WARP = 32
@@ -133,8 +133,11 @@ def _axes(operation: Reduce) -> tuple[list[Axis], list[Axis], int]:
     if 0 in shape:
         reduced = [(0, 0)]
     elif not operation.function.startswith("arg"):  # whose answers depend on the order
-        offset += sum((size - 1) * stride for size, stride in reduced if stride < 0)
-        reduced = sorted(((size, abs(stride)) for size, stride in reduced), key=_gap, reverse=True)
+        reduced.sort(key=_gap, reverse=True)
+        # A complex product depends on which elements come last, and NumPy reverses no axis.
+        if operation.function != "prod" or operation.result_dtype not in REAL_PARTS:
+            offset += sum((size - 1) * stride for size, stride in reduced if stride < 0)
+            reduced = [(size, abs(stride)) for size, stride in reduced]
     kept.sort(key=_gap, reverse=True)
     return layout.merged(kept) or [(1, 0, 0)], layout.merged(reduced) or [(1, 0)], offset
 

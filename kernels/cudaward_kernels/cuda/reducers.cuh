@@ -1,7 +1,7 @@
 // The reductions, each as a State that takes in elements of type T and can be joined to another.
 //
-//   empty()                        of no elements
-//   add(element, position)         positions rise from call to call
+//   empty()                           of no elements
+//   add(element, position, length)    positions rise from call to call
 //   join(other)
 //   answer(length, correction)
 #pragma once
@@ -38,19 +38,55 @@ template <class T, IF(IS<T, COMPLEX>)> T extreme(bool highest) {
         static constexpr bool CENTRED = false;                                \
         T value;                                                              \
         static Name empty() { return {identity}; }                            \
-        void add(T element, int64) { value = operation(value, element); }     \
+        void add(T x, int64, int64) { value = operation(value, x); }          \
         void join(Name other) { value = operation(value, other.value); }      \
         T answer(int64, double) const { return value; }                       \
     };
 
 FOLD(Sum, cast<T>(0), plus)
-FOLD(Product, cast<T>(1), times)
+FOLD(Times, cast<T>(1), times)
 FOLD(Least, extreme<T>(true), smaller)
 FOLD(Greatest, extreme<T>(false), larger)
 
+template <class T> struct Product : Times<T> {
+    static Product empty() { return reinterpreted<Product>(Times<T>::empty()); }
+};
+
+// NumPy multiplies from left to right. Any two factors after an infinity leave NaN in both parts,
+// so only the last two must wait their turn, and they must never meet a spare factor of 1.
+template <class T> struct Product<Complex<T>> {
+    static constexpr bool CENTRED = false;
+    Complex<T> others, last_but_one, last;
+
+    static Product empty() { return {{1, 0}, {0, 0}, {0, 0}}; }
+
+    void add(Complex<T> element, int64 position, int64 length) {
+        if (position == length - 1) last = element;
+        else if (position == length - 2) last_but_one = element;
+        else others = times(others, element);
+    }
+
+    void join(Product other) {  // at most one of the two has met each of the last elements
+        others = times(others, other.others);
+        last_but_one = last_but_one + other.last_but_one;
+        last = last + other.last;
+    }
+
+    Complex<T> answer(int64 length, double) const {
+        const Complex<T> before = length > 1 ? others * last_but_one : others;
+        return length > 0 ? before * last : before;
+    }
+};
+
+template <class T> T shared_among(T total, int64 count) { return total / T(count); }
+// NumPy divides by count + 0j, so an infinity in one part makes the other NaN.
+OF_COMPLEX shared_among(Complex<T> z, int64 count) {
+    return Complex<T>{z.re + z.im * 0, z.im - z.re * 0} / T(count);
+}
+
 template <class T> struct Mean : Sum<T> {
     static Mean empty() { return reinterpreted<Mean>(Sum<T>::empty()); }
-    T answer(int64 length, double) const { return this->value / typename Parts<T>::Real(length); }
+    T answer(int64 length, double) const { return shared_among(this->value, length); }
 };
 
 // Welford's update and Chan's join. They lose digits to a large mean, so the kernel first
@@ -63,7 +99,7 @@ template <class T> struct Variance {
 
     static Variance empty() { return {}; }
 
-    void add(T element, int64) {
+    void add(T element, int64, int64) {
         const T deviation = element - mean;
         count += 1;
         mean = mean + deviation * one_in(count);
@@ -100,7 +136,7 @@ template <class T, bool GREATEST> struct Where {
     static bool beats(T x, T y) { return !is_nan(y) && (is_nan(x) || (GREATEST ? y < x : x < y)); }
     static Where empty() { return {extreme<T>(!GREATEST), 0}; }
 
-    void add(T element, int64 at) {
+    void add(T element, int64 at, int64) {
         if (beats(element, value)) *this = {element, at};
     }
 
