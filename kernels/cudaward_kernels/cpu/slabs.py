@@ -47,9 +47,8 @@ class HostSlabs:
     def close(self, slab: int) -> None:
         del self.memory[slab]
 
-    def array(self, place: Place, view: View, dtype: Any = None) -> NDArray[Any]:
-        """`dtype` stands in for the view's own, and has its size."""
+    def array(self, place: Place, view: View) -> NDArray[Any]:
         item = ITEM_SIZES[view.dtype]
         offset = place[1] + (0 if 0 in view.shape else view.offset * item)
         strides = [stride * item for stride in view.strides]
-        return np.ndarray(view.shape, dtype or view.dtype, self.memory[place[0]], offset, strides)
+        return np.ndarray(view.shape, view.dtype, self.memory[place[0]], offset, strides)

@@ -31,14 +31,9 @@ class Compiled(NamedTuple):
 
 
 def compile_image(
-    nvrtc: Library,
-    name: str,
-    source: str,
-    options: Sequence[str],
-    capability: tuple[int, int],
-    headers: Mapping[str, str] | None = None,
+    nvrtc: Library, name: str, source: str, options: Sequence[str], capability: tuple[int, int]
 ) -> bytes:
-    return compile_program(nvrtc, name, source, options, capability, headers).image
+    return compile_program(nvrtc, name, source, options, capability).image
 
 
 def compile_program(

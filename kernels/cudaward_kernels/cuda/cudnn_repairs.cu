@@ -1,7 +1,7 @@
 // What cuDNN gets wrong about infinities and NaN, put right in one pass over its result.
 // Only an element with a suspect value is computed again, from its own window.
 
-constexpr unsigned THREADS = 256, PER_THREAD = 4;  // as in cudnn_repairs.py
+constexpr unsigned THREADS = 256, PER_THREAD = 4;  // as cudnn_repairs.py launches them
 
 // Pooling sees each plane as an image of one channel, with one filter.
 struct Geometry {

@@ -6,11 +6,12 @@ from math import prod
 from typing import Any
 
 from cudaward_kernels.cuda.driver import Gpu
+from cudaward_kernels.cuda.launcher import THREADS, blocks_for
 from cudaward_kernels.cuda.modules import Modules
 from cudaward_proto.operations.nn import Conv2d, Pool2d
 from cudaward_proto.operations.views import ITEM_SIZES
 
-_THREADS, _PER_THREAD = 256, 4  # as in the source
+_PER_THREAD = 4  # as in the source
 _KERNELS = ("finish_convolution", "finish_maximum_2", "finish_maximum_4", "finish_maximum_8")
 _MINUS_INFINITY = {
     "float16": 0xFC00,
@@ -42,9 +43,9 @@ class Repairs:
     def _launch(self, name: str, operation: Conv2d | Pool2d, count: int, *words: int) -> None:
         values = (_geometry(operation), c_uint(count), *map(c_uint64, words))
         pointers = (c_void_p * len(values))(*map(addressof, values))
-        blocks = -(-count // (_THREADS * _PER_THREAD))
+        blocks = blocks_for(count, _PER_THREAD)
         self._driver.cuLaunchKernel(
-            self._kernels[name], blocks, 1, 1, _THREADS, 1, 1, 0, self._stream, pointers, None
+            self._kernels[name], blocks, 1, 1, THREADS, 1, 1, 0, self._stream, pointers, None
         )
 
 

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from cudaward_kernels.cuda import versions
-from cudaward_kernels.cuda.compiler import Compiled, compile_image, compile_program, version_of
+from cudaward_kernels.cuda.compiler import Compiled, compile_program, version_of
 from cudaward_kernels.cuda.driver import Gpu
 from cudaward_kernels.cuda.kernel_cache import KernelCache
 from cudaward_kernels.cuda.library import Library, fetch
@@ -36,22 +36,15 @@ class Modules:
         definitions = tuple(f"-D{macro}={value}" for macro, value in macros.items())
         if (key := (file, *definitions)) not in self._modules:
             source, options = (_SOURCES / file).read_text(), (*_OPTIONS, *definitions)
-            self._modules[key] = self.load(file, source, options, _headers())
+            program = file, source, options, self._gpu.capability, _headers()
+            with self._nvrtc() as nvrtc:
+                work = f"This operation's kernel ({file})"
+                versions.require(FIRST_WITH_KERNELS, version_of(nvrtc), work, nvrtc.path)
+                image = self._cache.fetch(
+                    (_release(nvrtc), program), lambda: compile_program(nvrtc, *program).image
+                )
+                self._modules[key] = fetch(Handle, self._gpu.driver.step("cuModuleLoadData"), image)
         return self.kernel(self._modules[key], name)
-
-    def load(
-        self, name: str, source: str, options: Sequence[str], headers: Mapping[str, str]
-    ) -> int:
-        """A module. The cache cannot see a change in files that are included from disk."""
-        capability = self._gpu.capability
-        with self._nvrtc() as nvrtc:
-            work = f"This operation's kernel ({name})"
-            versions.require(FIRST_WITH_KERNELS, version_of(nvrtc), work, nvrtc.path)
-            image = self._cache.fetch(
-                (_release(nvrtc), capability, name, source, tuple(options), dict(headers)),
-                lambda: compile_image(nvrtc, name, source, options, capability, headers),
-            )
-            return fetch(Handle, self._gpu.driver.step("cuModuleLoadData"), image)
 
     def compile(
         self,

@@ -5,7 +5,6 @@ the next. Where cuDNN has no code for a 16-bit type, the operands are copied to 
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from functools import cache
 from itertools import accumulate
 
@@ -13,7 +12,9 @@ from cudaward_kernels.cuda.cudnn import Cudnn, CudnnLibrary, is_unsupported
 from cudaward_kernels.cuda.cudnn_plans import Plan, Planner
 from cudaward_kernels.cuda.cudnn_repairs import Repairs
 from cudaward_kernels.cuda.driver import Gpu
-from cudaward_kernels.cuda.library import CudaError, Library
+from cudaward_kernels.cuda.launcher import do_nothing
+from cudaward_kernels.cuda.library import CudaError
+from cudaward_kernels.cuda.modules import Loader
 from cudaward_kernels.device import Buffer, Routine
 from cudaward_proto.messages import Place
 from cudaward_proto.operations import Resident
@@ -30,7 +31,7 @@ class Nn:
         self,
         gpu: Gpu,
         stream: int,
-        cudnn: Callable[[], AbstractContextManager[Library]],
+        cudnn: Loader,
         address: Callable[[Place], int],
         scratch: Callable[[int], Place],
         prepare: Callable[[Resident], Routine],
@@ -47,7 +48,7 @@ class Nn:
     def prepare(self, operation: NnOperation) -> Routine:
         dtype = operation.views[0].dtype
         if 0 in operation.shape:
-            return lambda result, inputs, constants: None
+            return do_nothing
         if isinstance(operation, Conv2d) and 0 in operation.filters.shape:
             return self._bias_alone(operation)
         if ITEM_SIZES[dtype] > 2:

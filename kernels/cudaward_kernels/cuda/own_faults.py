@@ -44,11 +44,10 @@ _TRAP = (
     f"constant), and for overruns of shared memory. {_SANITIZER}",
 )
 _CAUSES |= dict.fromkeys(("CUDA_ERROR_LAUNCH_FAILED", "CUDA_ERROR_ILLEGAL_INSTRUCTION"), _TRAP)
-_HARDWARE = (
+_CAUSES["CUDA_ERROR_ECC_UNCORRECTABLE"] = (
     "met a memory error that the GPU could not correct",
     "This is the hardware's fault: look for Xid lines in `dmesg`.",
 )
-_CAUSES["CUDA_ERROR_ECC_UNCORRECTABLE"] = _HARDWARE
 _UNKNOWN = (
     "left the CUDA context unusable",
     f"Your code must not reset the device or destroy its primary context. {_SANITIZER}",
