@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from cudaward._courier import FULL, Claim
 from cudaward._matmul import Placement, Plan
-from cudaward._registry import client_for, client_on
+from cudaward._registry import client_on
 from cudaward._ticket import SHARED_FROM, ArrayTicket, Errand
 from cudaward_proto.codec import encode
 from cudaward_proto.errors import ArrayLost, OutOfMemory
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from cudaward._client import Client
     from cudaward._session import Session
     from cudaward_proto.operations import Resident
-
-__all__ = ["Block", "Recipe", "client_for", "compute", "download", "recipe", "upload"]
 
 _BYTES = np.dtype("uint8")
 _MOST_BYTES = 2**62
@@ -181,7 +179,7 @@ def download_ticket(
 
 
 def look_up(client: Client, name: str, version: bytes | None) -> tuple[Block, bytes]:
-    return fetch_published(client, lambda n: (Lookup, name, version, n))
+    return fetch_published(client, lambda number: (Lookup, name, version, number))
 
 
 def fetch_published(
@@ -223,7 +221,8 @@ def _post(session: Session, step: Any, number: int) -> None:
 
 def _made_now(client: Client, session: Session, size: int, post: Callable[[int], None]) -> Block:
     """A block that may well not fit is waited for, so that OutOfMemory is raised at the call."""
-    for is_last_try in (False, True):
+    is_last_try = size > session.welcome.allowance
+    while True:
         block = Block(client, session, size)
         post(block.number)
         try:
@@ -232,9 +231,9 @@ def _made_now(client: Client, session: Session, size: int, post: Callable[[int],
         except OutOfMemory:
             del block
             # Arrays may be waiting in cycles.
-            if is_last_try or size > session.welcome.allowance or not gc.collect():
+            if is_last_try or not gc.collect():
                 raise
-    raise AssertionError
+            is_last_try = True
 
 
 def _why_lost(session: Session) -> str:

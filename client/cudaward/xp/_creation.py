@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from cudaward import Client, Device
 from cudaward._array import Array
-from cudaward._blocks import client_for, compute
+from cudaward._blocks import compute
 from cudaward._matmul import host_array
+from cudaward._registry import client_for
 from cudaward.xp import _dtypes, _layout
 from cudaward.xp._elementwise import apply, filled
 from cudaward.xp._operands import (

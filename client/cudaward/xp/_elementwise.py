@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cudaward._array import Array
-from cudaward._blocks import Recipe, client_for, compute
+from cudaward._blocks import Recipe, compute
 from cudaward._client import Client
+from cudaward._registry import client_for
 from cudaward.xp import _dtypes, _layout
 from cudaward.xp._dtypes import WEAK_DEFAULTS
 from cudaward.xp._operands import (

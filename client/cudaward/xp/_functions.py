@@ -9,11 +9,7 @@ from cudaward._array import Array
 from cudaward._matmul import host_array
 from cudaward.xp import _dtypes
 from cudaward.xp._elementwise import apply, apply_binary, apply_unary, filled
-from cudaward.xp._operands import (
-    OfOneArray,
-    accepts_host,
-    client_among,
-)
+from cudaward.xp._operands import OfOneArray, accepts_host, client_among
 from cudaward_proto.operations.arrays import UFUNCS
 
 __all__ = ["clip", "imag", "pow", "where"]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cudaward import Device
-from cudaward._blocks import client_for
+from cudaward._registry import client_for
 from cudaward.xp import _dtypes
 from cudaward.xp._creation import Where
 from cudaward_proto.operations.views import ITEM_SIZES, MAX_AXES

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, overload
 
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cudaward._array import Array
-from cudaward._blocks import Recipe, client_for, compute, recipe, upload
+from cudaward._blocks import Recipe, compute, recipe, upload
 from cudaward._matmul import host_array
-from cudaward._registry import submission
+from cudaward._registry import client_for, submission
 from cudaward.xp import _dtypes, _layout
 from cudaward_proto.errors import OutOfMemory
 from cudaward_proto.operations.arrays import ArrayOperation, Elementwise
@@ -93,11 +93,9 @@ def send(client: Client, host: NDArray[Any], dtype: str | None = None) -> Array:
     return Array(upload(client, host, _dtypes.named(dtype)), view)
 
 
-def dense(array: Array, dtype: DTypeLike | None = None) -> Array:
-    """The array itself if it has this dtype and is dense by rows, from any offset; else a copy."""
-    view = array._view
-    name = view.dtype if dtype is None else _dtypes.name_of(dtype)
-    return array if name == view.dtype and view.is_dense else cast(array, name)
+def dense(array: Array) -> Array:
+    """The array itself if it is dense by rows, from any offset; else a copy."""
+    return array if array._view.is_dense else array.copy()
 
 
 def as_dtype(array: Array, dtype: str) -> Array:

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cudaward._array import Array
-from cudaward._blocks import Recipe, client_for, compute
+from cudaward._blocks import Recipe, compute
 from cudaward._matmul import check_shapes, promote
+from cudaward._registry import client_for
 from cudaward.xp import _dtypes, _layout
 from cudaward.xp._manipulation import moveaxis
 from cudaward.xp._operands import as_dtype, client_among, deliver, on_device, plan
