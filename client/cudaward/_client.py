@@ -55,8 +55,8 @@ class Client(Executor):
         """`numpy.matmul(a, b)`, computed on this client's device. See `cudaward.matmul`."""
         if (type(a) is not np.ndarray or type(b) is not np.ndarray) and _any_resident(a, b):
             return _resident_matmul(a, b, tf32=tf32)
-        call, session = prepare_matmul(a, b, tf32=tf32), self._live_session()
-        return session.run(product_ticket(session.next_number(), call, session.pool))
+        call = prepare_matmul(a, b, tf32=tf32)
+        return self._live_session().multiply(call)
 
     def asarray(
         self, values: Any, /, dtype: DTypeLike | None = None, *, copy: bool | None = None
@@ -232,8 +232,7 @@ def matmul(a: ArrayLike, b: ArrayLike, /, *, tf32: bool = False) -> Any:
     if (type(a) is not np.ndarray or type(b) is not np.ndarray) and _any_resident(a, b):
         return _resident_matmul(a, b, tf32=tf32)
     call = prepare_matmul(a, b, tf32=tf32)  # bad arguments start no daemon
-    session = _registry.default_client()._live_session()
-    return session.run(product_ticket(session.next_number(), call, session.pool))
+    return _registry.default_client()._live_session().multiply(call)
 
 
 def _any_resident(*operands: Any) -> bool:

@@ -1,20 +1,23 @@
-"""A plain connection to the daemon, for one thread at a time.
+"""Plain connections to the daemon, each for one thread at a time.
 
-A call that waits takes this and not ZeroMQ, whose I/O threads would double its round trip.
+A call that waits takes one and not ZeroMQ, whose I/O threads would double its round trip.
 """
 
 import select
+import socket
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from cudaward_proto import link
 from cudaward_proto.control import Control, NoDaemon
-from cudaward_proto.errors import from_message
+from cudaward_proto.errors import DaemonUnavailable, from_message
 from cudaward_proto.messages import Answer, Failed
 from cudaward_proto.spin import Spinner
 
 SILENCE_SECONDS = 5  # then ask whether the daemon is frozen, or the job is merely long
+_MAX_LANES = 8  # each costs descriptors; further threads go through the courier
 
 
 class Lane:
@@ -71,6 +74,51 @@ class Lane:
             return checked(self._reader.read())
         except EOFError:
             raise NoDaemon from None
+
+
+class Lanes:
+    """A session's lanes. One that is borrowed is given back, or closed, by its borrower."""
+
+    def __init__(self, dial: Callable[[], Control | None], on_silence: Callable[[], None]) -> None:
+        self._dial, self._on_silence = dial, on_silence
+        self._all: set[Lane] = set()
+        self._idle: list[Lane] = []
+        self._has_hung_up = False
+        self.give_back = self._idle.append
+
+    def borrow(self) -> Lane | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            pass
+        with suppress(OSError, NoDaemon, DaemonUnavailable):
+            if len(self._all) < _MAX_LANES and (control := self._dial()):
+                lane = Lane(control, self._on_silence)
+                self._all.add(lane)
+                if not self._has_hung_up:
+                    return lane
+                self.close(lane)
+        return None
+
+    def hang_up(self) -> None:
+        """Wakes every borrower."""
+        self._has_hung_up = True
+        for lane in self._all.copy():
+            with suppress(OSError):
+                lane.control.socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self, lane: Lane) -> None:
+        self._all.discard(lane)
+        lane.control.close()
+
+    def close_idle(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self.close(self._idle.pop())
+
+    def drop_after_fork(self) -> None:
+        for lane in self._all:
+            lane.control.close()
 
 
 def checked(messages: list[Any]) -> list[Answer]:

@@ -18,10 +18,12 @@ from typing import TYPE_CHECKING, Any
 
 from cudaward import _process
 from cudaward._courier import Courier
+from cudaward._express import Express
 from cudaward._future import JobFuture
-from cudaward._lane import Lane
+from cudaward._lane import Lane, Lanes
+from cudaward._matmul import Call
 from cudaward._pool import Pool
-from cudaward._ticket import SHARED_FROM, Errand, Ticket
+from cudaward._ticket import SHARED_FROM, Errand, Ticket, product_ticket
 from cudaward_proto.control import Control, NoDaemon
 from cudaward_proto.errors import DaemonUnavailable, Error, OutOfMemory
 from cudaward_proto.messages import (
@@ -42,8 +44,6 @@ from cudaward_proto.paths import Paths
 
 if TYPE_CHECKING:
     from cudaward._dealer import Dealer
-
-_MAX_LANES = 8  # each costs descriptors; further threads go through the courier
 
 
 class Session:
@@ -67,9 +67,9 @@ class Session:
         self._control_lock = threading.RLock()
         self._cause: BaseException | None = None
         self._callers: set[int] = set()
-        self._lanes: set[Lane] = set()
-        self._idle_lanes: list[Lane] = []
+        self._lanes = Lanes(self._dial, self.require_responsive_daemon)
         self._decoders: dict[int, codecs.IncrementalDecoder] = {}
+        self._express = Express(self._tell_daemon, is_usable=bool(paths) and not hello.timeout)
         first_line = Lane(control, self.require_responsive_daemon, self._control_lock)
         self.courier = Courier(self, first_line)
         _process.enlist(self)
@@ -86,19 +86,34 @@ class Session:
         except RuntimeError:  # another thread is asking
             return True
 
+    def multiply(self, call: Call) -> Any:
+        number = self.next_number()
+        ticket = product_ticket(number, call, self.pool)
+        if self._express.is_due(ticket):
+            try:
+                self._callers.add(number)
+                if done := self._express.ask(ticket, self.token):
+                    return ticket.result(done)
+                return self.run(product_ticket(number, call, self.pool))
+            finally:
+                self._callers.discard(number)
+                if self.closing or self.has_ended:
+                    self._after_last_call()
+        return self.run(ticket)
+
     def run(self, ticket: Ticket) -> Any:
         is_in_order = (ticket.use is None and not self.has_blocks) or self.courier.is_idle
         number, lane = ticket.number, None
         try:
             self._callers.add(number)
-            lane = self._borrow_lane() if is_in_order else None
+            lane = self._lanes.borrow() if is_in_order else None
             if lane is None:
                 return self.run_by_courier(ticket)
             for frame in ticket.frames(self.token):
                 lane.send(frame)
             reply = self._await_reply(lane, ticket)
             answered, lane = lane, None
-            self._idle_lanes.append(answered)
+            self._lanes.give_back(answered)
         except (NoDaemon, DaemonUnavailable) as error:
             if lane is None:
                 raise
@@ -107,12 +122,10 @@ class Session:
         finally:
             self._callers.discard(number)
             if lane is not None:
-                self._close_lane(lane)
+                self._lanes.close(lane)
                 self.cancel(number)
-            if self.has_ended:
-                self._close_idle_lanes()
-            elif self.closing:
-                self.courier.wake()
+            if self.closing or self.has_ended:
+                self._after_last_call()
         return self.result(ticket, reply)
 
     def run_by_courier(self, ticket: Ticket) -> Any:
@@ -189,9 +202,9 @@ class Session:
         """Hang up. That wakes every lane, and makes the daemon drop this session's jobs."""
         if not self.has_ended:
             self._cause, self.has_ended = cause, True
-        for control in (self._control, *(lane.control for lane in self._lanes.copy())):
-            with suppress(OSError):
-                control.socket.shutdown(socket.SHUT_RDWR)
+        with suppress(OSError):
+            self._control.socket.shutdown(socket.SHUT_RDWR)
+        self._lanes.hang_up()
 
     def ending(self) -> BaseException:
         """The exception for a job that the session's end cut short."""
@@ -220,7 +233,7 @@ class Session:
         return None
 
     def release(self) -> None:
-        """The courier's last act. A lane that is borrowed is closed by its borrower."""
+        """The courier's last act."""
         self._close_idle_lanes()
         self.pool.close()
         with self._control_lock:
@@ -255,28 +268,18 @@ class Session:
         assert self.paths and self._job_socket
         return os.path.samestat(self.paths.job_socket.stat(), self._job_socket)
 
-    def _borrow_lane(self) -> Lane | None:
-        try:
-            return self._idle_lanes.pop()
-        except IndexError:
-            pass
-        with suppress(OSError, NoDaemon, DaemonUnavailable):
-            if self.paths and len(self._lanes) < _MAX_LANES and self._is_still_there():
-                lane = Lane(Control(self.paths), self.require_responsive_daemon)
-                self._lanes.add(lane)
-                if not self.has_ended:
-                    return lane
-                self._close_lane(lane)
-        return None
+    def _dial(self) -> Control | None:
+        return Control(self.paths) if self.paths and self._is_still_there() else None
 
-    def _close_lane(self, lane: Lane) -> None:
-        self._lanes.discard(lane)
-        lane.control.close()
+    def _after_last_call(self) -> None:
+        if self.has_ended:
+            self._close_idle_lanes()
+        else:
+            self.courier.wake()
 
     def _close_idle_lanes(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._close_lane(self._idle_lanes.pop())
+        self._lanes.close_idle()
+        self._express.close()
 
     def drop_after_fork(self) -> None:
         """Let go of the parent's connection without a word to the daemon."""
@@ -286,5 +289,5 @@ class Session:
         self.pool.close()
         self._control.close()
         self.courier.drop_after_fork()
-        for lane in self._lanes:
-            lane.control.close()
+        self._lanes.drop_after_fork()
+        self._express.close()

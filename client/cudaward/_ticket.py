@@ -49,6 +49,9 @@ class Ticket:
             raise from_message(reply)
         return reply.data
 
+    def give_back(self) -> None:
+        """Its segments may be used again: the worker has answered, but not with a result."""
+
 
 class Errand(Ticket):
     """A request that moves no array between the host and the device."""
@@ -115,6 +118,11 @@ class _JobTicket(Ticket):
         if len(data) <= PART_SIZE:
             return (self._job(session, data),)
         return self._parts_and_job(session, data)
+
+    def give_back(self) -> None:
+        for lease in filter(None, (self._source, self._target)):
+            self._pool.mark_answered(lease)
+        self._source = self._target = None
 
     def _parts_and_job(self, session: bytes, data: bytearray) -> Iterable[bytes]:
         ahead, last = split(data)

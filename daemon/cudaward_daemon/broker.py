@@ -32,7 +32,7 @@ from cudaward_daemon.router import Router
 from cudaward_daemon.supervisor import Supervisor
 from cudaward_proto import link
 from cudaward_proto.errors import ProtocolError, to_message
-from cudaward_proto.messages import VERSION, Job, Map, Request
+from cudaward_proto.messages import VERSION, Job, Map, OpenExpress, Request
 from cudaward_proto.spin import Spinner
 
 _FRAMES_PER_TURN = 8  # then workers and the control socket get theirs
@@ -157,7 +157,11 @@ class Broker:
         return self._router.try_send(route, frame)
 
     def _tell_worker(self, worker: int, message: Any) -> None:
-        descriptor = self._callers.segment(*message) if type(message) is Map else None
+        descriptor = None
+        if type(message) is Map:
+            descriptor = self._callers.segment(*message)
+        elif type(message) is OpenExpress:
+            descriptor = self._callers.express(message.client)
         self._supervisor.tell(worker, message, descriptor)
 
     def _drop_slab(self, slab: int) -> None:

@@ -5,6 +5,7 @@ import logging
 import os
 import selectors
 import socket
+import stat
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,6 +20,7 @@ from cudaward_proto.errors import DaemonUnavailable, Error, OutOfMemory, Protoco
 from cudaward_proto.messages import (
     MAX_JOBS,
     MAX_SEGMENTS,
+    AskExpress,
     AskStatus,
     Cancel,
     Collect,
@@ -50,6 +52,7 @@ class _Caller:
     session: bytes | None = None
     segments: dict[int, Descriptor | None] = field(default_factory=dict)
     parcels: dict[int, Descriptor] = field(default_factory=dict)  # by job
+    express: Descriptor | None = None  # while the core decides
 
 
 class Callers:
@@ -84,6 +87,9 @@ class Callers:
 
     def segment(self, client: int, segment: int) -> Descriptor | None:
         return self._callers[client].segments[segment]
+
+    def express(self, client: int) -> Descriptor | None:
+        return self._callers[client].express
 
     def keep_parcel(self, client: int, job: int, descriptor: Descriptor) -> None:
         if (caller := self._callers.get(client)) and len(caller.parcels) < MAX_JOBS:
@@ -162,6 +168,8 @@ class Callers:
             caller.segments.pop(message.segment, None)
         elif isinstance(message, Cancel):
             self._handle(events.JobCancelled(caller.id, message.job))
+        elif isinstance(message, AskExpress):
+            self._offer_express(caller)
         elif isinstance(message, Collect):
             self._hand_over(caller, message)
         else:
@@ -182,6 +190,12 @@ class Callers:
         size = segments.sealed_size(descriptor.number) if descriptor else None
         caller.segments[segment] = descriptor
         self._handle(events.SegmentShared(caller.id, segment, size))
+
+    def _offer_express(self, caller: _Caller) -> None:
+        caller.express = descriptors.keep(caller.channel.reader.take_fd())
+        if caller.express and stat.S_ISSOCK(os.fstat(caller.express.number).st_mode):
+            self._handle(events.ExpressAsked(caller.id))
+        caller.express = None
 
     def _hand_over(self, caller: _Caller, request: Collect) -> None:
         owner = self._sessions.get(request.session)

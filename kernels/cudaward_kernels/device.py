@@ -58,6 +58,9 @@ class Device(Protocol):
     def matmul(self, operation: Matmul, source: Buffer, target: Buffer) -> None:
         """On return or on an exception, nothing is still reading or writing either buffer."""
 
+    def matmul_together(self, products: Sequence[tuple[Matmul, bytes]]) -> list[bytes]:
+        """The outputs of tiny products, given their inputs, with one wait for them all."""
+
     def prepare(self, operation: Resident) -> Routine:
         """The worker keeps the routine for as long as it likes, and may drop it at any time."""
 

@@ -9,6 +9,7 @@ MAX_OPERATION_SIZE = 64 << 10
 MAX_JOBS = 512  # unanswered, per client
 MAX_SEGMENTS = 256  # per client
 MAX_PLAIN_BYTES = 4 << 30  # inputs and outputs outside shared memory, per client
+MAX_QUICK_BYTES = 1 << 20  # a product's inputs and output, on an express lane
 MAX_ARRAYS = 1 << 20  # per client
 MAX_PUBLISHED = 4096  # per device
 MAX_NAME_LENGTH = 1000
@@ -59,6 +60,10 @@ class Release(NamedTuple):
 
 class Cancel(NamedTuple):
     job: int
+
+
+class AskExpress(NamedTuple):
+    """Comes with one end of a socket pair, which goes to the client's worker or is closed."""
 
 
 class Collect(NamedTuple):
@@ -252,6 +257,28 @@ class Unmap(NamedTuple):
     segment: int
 
 
+class OpenExpress(NamedTuple):
+    """Comes with the socket."""
+
+    client: int
+
+
+class CloseExpress(NamedTuple):
+    pass
+
+
+class ExpressClosed(NamedTuple):
+    pass
+
+
+class ExpressUsed(NamedTuple):
+    """What a lane has carried since its last such message."""
+
+    client: int
+    jobs: int
+    seconds: float
+
+
 class MakeSlab(NamedTuple):
     job: int
     slab: int
@@ -307,9 +334,10 @@ class StepFailed(NamedTuple):
 Request = Part | Job | Batch | Synchronize | Publish | Lookup | Unpublish
 Answer = Started | Printed | Piece | Done | Failed
 Message = (
-    (Greeting | Hello | Welcome | Share | Release | Cancel | Collect | Parcel)
+    (Greeting | Hello | Welcome | Share | Release | Cancel | AskExpress | Collect | Parcel)
     | (AskStatus | Status | Stop)
     | (Request | Answer)
     | (Find | Step | Found | Load | Ready | Broken | Output | Map | Unmap)
+    | (OpenExpress | CloseExpress | ExpressClosed | ExpressUsed)
     | (MakeSlab | SlabMade | OpenSlab | CloseSlab | Run | RunSteps | StepFailed)
 )

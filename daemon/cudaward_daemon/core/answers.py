@@ -46,7 +46,7 @@ def set_deadline(state: State, worker: Worker) -> None:
         worker.deadline = inf
         return
     task = worker.running[0]
-    timeout = task.job.client.hello.timeout
+    timeout = task.job.client.hello.timeout if worker.express == "closed" else None
     # After HOLD_SECONDS it is seen whether anyone waits.
     deadline = worker.busy_since + (timeout if timeout and timeout < HOLD_SECONDS else HOLD_SECONDS)
     worker.deadline = state.due(

@@ -5,7 +5,7 @@ from heapq import heappop, heappush, heapreplace
 from math import inf
 from typing import Any
 
-from cudaward_daemon.core import answers, faults, planning
+from cudaward_daemon.core import answers, express, faults, planning
 from cudaward_daemon.core.events import Reply, TellWorker
 from cudaward_daemon.core.state import Client, Fault, Job, State, Station, Task, Worker
 from cudaward_proto import messages
@@ -119,6 +119,8 @@ def _send(state: State, worker: Worker, task: Task) -> None:
     request = job.request
     if task.steps and job.client.has_faults and not answers.drop_spoilt_steps(state, task):
         return
+    if not express.is_quick(task):
+        express.close(state, worker)
     message: messages.Message
     if task.slab:
         worker.slabs.add(task.slab.id)

@@ -41,6 +41,10 @@ class JobCancelled(NamedTuple):
     job: int
 
 
+class ExpressAsked(NamedTuple):
+    client: int
+
+
 class WorkerStarted(NamedTuple):
     worker: int
     pid: int
@@ -86,7 +90,7 @@ class StopAsked(NamedTuple):
 Event = (
     (ClientArrived | ClientLeft | SegmentShared | SegmentReleased | RequestCame | JobCancelled)
     | (WorkerStarted | WorkerSaid | WorkerPrinted | WorkerEnded | WorkerNotStarted)
-    | (Investigated | DeadlinePassed | StopAsked)
+    | (ExpressAsked | Investigated | DeadlinePassed | StopAsked)
 )
 
 

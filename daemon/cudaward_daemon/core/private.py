@@ -3,7 +3,7 @@
 from collections import deque
 from heapq import heapify
 
-from cudaward_daemon.core import budget, slabs
+from cudaward_daemon.core import budget, express, slabs
 from cudaward_daemon.core.events import TellWorker
 from cudaward_daemon.core.state import Client, Fault, State, Station
 from cudaward_proto.messages import Unmap
@@ -28,6 +28,7 @@ def move(state: State, client: Client) -> None:
     shared = client.station
     leave_line(client)
     if worker := shared.worker:
+        express.close(state, worker)
         for slab in client.slabs:
             slabs.unmap(state, worker, slab)
         for segment in client.segments:

@@ -10,6 +10,7 @@ from cudaward_proto.messages import Find, Hello, Step
 REAP_SECONDS = 15.0  # a wedged driver can leave a process unkillable
 _START_SECONDS = 60.0  # for Python and NumPy, whatever CUDA's own deadline is
 _STARTING = Step("start Python and import NumPy", None)
+_HUNG = (Reason.LOAD_HUNG, Reason.JOB_OVERDUE, Reason.EXPRESS_HUNG)
 
 
 def hire(state: State, hello: Hello, device_name: str, *, is_private: bool = False) -> Worker:
@@ -40,7 +41,7 @@ def end(state: State, worker: Worker, reason: Reason) -> None:
     worker.phase, worker.reason = "ending", reason
     worker.culprit = worker.running[0] if worker.running else None
     worker.deadline = state.due(state.now + REAP_SECONDS)
-    state.out.append(EndWorker(worker.id, reason in (Reason.LOAD_HUNG, Reason.JOB_OVERDUE)))
+    state.out.append(EndWorker(worker.id, reason in _HUNG))
 
 
 def on_started(state: State, event: WorkerStarted) -> None:

@@ -11,6 +11,7 @@ was killed from outside             replay.
 ran a task past its timeout         replay, but that one raises JobTimeout, once it is one step.
 ran a task while others waited      replay, that one's client in a private worker.
 ran a cancelled task past its grace replay, but that one is dropped.
+had express lanes open              replay one step at a time, unless it was killed from outside.
 could not be reaped                 raise WorkerCrashed: it may still write to their memory.
 had slabs that it could not export  raise ArrayLost if they name an array, and otherwise replay.
 """
@@ -52,6 +53,7 @@ def settle(state: State, station: Station, death: Death) -> None:
             _fail(state, death, task, fault or faults.CANCELLED)
         else:
             task.suspect |= self_inflicted and not in_own_code and worker.step is None
+            task.suspect |= worker.express != "closed" and not death.outside
             replays.setdefault(client, []).append(task)
     for client, own in replays.items():
         answers.recall(state, client, own)
@@ -73,6 +75,8 @@ def _client_to_move(state: State, death: Death, tasks: list[Task]) -> Client | N
     worker = death.worker
     if worker.owner or not tasks or not death.is_reaped or tasks[0].grace_ends != inf:
         return None
+    if worker.express != "closed":
+        return None
     held_up = worker.reason is Reason.JOB_MOVED and tasks[0] is worker.culprit
     client = tasks[0].job.client
     if (held_up or (worker.step and not death.outside)) and not private.obstacle(state, client):
@@ -86,6 +90,8 @@ def _verdict(death: Death, task: Task, self_inflicted: bool) -> Fault | None:
         return None
     if not death.is_reaped:
         return faults.citing(case, WorkerCrashed, "The worker is stuck.")
+    if worker.express != "closed":
+        return None  # only quick products, which may run again, can have begun
     is_overdue = task is worker.culprit and worker.reason is Reason.JOB_OVERDUE
     was_loading = task is worker.running[0] and worker.step and not death.outside
     if (is_overdue or was_loading) and len(task.steps) > 1:

@@ -171,6 +171,7 @@ class Reason(Enum):
     JOB_OVERDUE = "its job took too long"
     JOB_UNWANTED = "its job was cancelled"
     JOB_MOVED = "its job kept others waiting, and moves to a private worker"
+    EXPRESS_HUNG = "a product from an express lane took too long"
 
 
 @dataclass(eq=False, slots=True)
@@ -192,6 +193,8 @@ class Worker:
     busy_since: float = 0.0  # when running[0] began
     segments: set[tuple[int, int]] = field(default_factory=set)  # mapped: (client, segment)
     slabs: set[int] = field(default_factory=set)  # mapped
+    express: Literal["closed", "open", "closing"] = "closed"
+    slow_task_at: float = -inf  # when it was last sent one that an express lane could not carry
     deadline: float = inf
     reason: Reason | None = None
     culprit: Task | None = None  # what was running when the broker ended it

@@ -2,12 +2,14 @@
 
 from math import inf
 
-from cudaward_daemon.core import answers, budget, devices, faults, private, processes
+from cudaward_daemon.core import answers, budget, devices, express, faults, private, processes
 from cudaward_daemon.core.events import DropSlab, Reply, WorkerPrinted, WorkerSaid
 from cudaward_daemon.core.state import Reason, State, Task, Worker
 from cudaward_proto.messages import (
     Broken,
     Done,
+    ExpressClosed,
+    ExpressUsed,
     Failed,
     Found,
     Message,
@@ -47,6 +49,9 @@ def on_overdue(state: State, worker: Worker) -> None:
     if worker.step is not None:
         processes.end(state, worker, Reason.LOAD_HUNG)
         return
+    if worker.express != "closed":
+        processes.end(state, worker, Reason.EXPRESS_HUNG)
+        return
     task = worker.running[0]
     timeout_at = worker.busy_since + (task.job.client.hello.timeout or inf)
     grace_ends, move_at = answers.grace(worker), _time_to_move(state, worker, task)
@@ -85,6 +90,11 @@ def _on_other(state: State, worker: Worker, message: Message) -> None:
     elif isinstance(message, StepFailed) and task:
         task.faults = task.faults or {}
         task.faults[message.position] = faults.from_worker(message)
+    elif isinstance(message, ExpressUsed):
+        express.count(state, worker, message)
+    elif isinstance(message, ExpressClosed):
+        worker.express, worker.busy_since = "closed", state.now
+        answers.set_deadline(state, worker)
     elif worker.phase == "ending":
         pass
     elif isinstance(message, Step):

@@ -96,6 +96,8 @@ class Runner:
             target = self._segment(job.client, job.target)
         if type(operation) is Matmul and job.reads is None:
             _require_sizes(operation, job.input_size, job.output_size)
+            if len(source) < job.input_size or len(target) < job.output_size:
+                raise ProtocolError(f"{operation} does not fit its buffers")
             self._device.matmul(operation, source, target)
         else:
             try:
@@ -103,6 +105,17 @@ class Runner:
             finally:
                 self._device.finish()
         return target.data if job.target is None else b"", None
+
+    def multiply_together(self, jobs: Sequence[Run]) -> list[bytes]:
+        """For products whose inputs and outputs go in messages."""
+        products = []
+        for job in jobs:
+            operation = _decoded(job.operation)
+            if type(operation) is not Matmul:
+                raise ProtocolError(f"{type(operation).__name__} does not fit this job")
+            _require_sizes(operation, len(job.data), job.output_size)
+            products.append((operation, job.data))
+        return self._device.matmul_together(products)
 
     def _start_transfer(
         self, operation: Operation, job: Run, source: Buffer, target: Buffer

@@ -1,13 +1,13 @@
 """The worker's side of the conversation: load a device, then run tasks one after another."""
 
 import os
-import select
 import socket
 import traceback
 from dataclasses import asdict
 from typing import NoReturn, cast
 
 from cudaward_daemon.worker import functions
+from cudaward_daemon.worker.express import Express
 from cudaward_daemon.worker.loading import Loading
 from cudaward_daemon.worker.running import Runner
 from cudaward_doctor.load_failures import LoadFailure
@@ -25,14 +25,17 @@ from cudaward_proto.errors import (
 from cudaward_proto.messages import (
     PART_SIZE,
     Broken,
+    CloseExpress,
     CloseSlab,
     Done,
+    ExpressClosed,
     Failed,
     Find,
     Load,
     MakeSlab,
     Map,
     Message,
+    OpenExpress,
     OpenSlab,
     Output,
     Parcel,
@@ -47,8 +50,8 @@ from cudaward_proto.messages import (
 )
 from cudaward_proto.report import Finding, Report
 
-_REST_AFTER_MS = 10_000
-_QUICK = 4096  # bytes of a product that takes microseconds
+_REST_AFTER_SECONDS = 10.0
+_TINY = 4096  # bytes of a product that takes microseconds
 
 
 def serve(broker: socket.socket) -> NoReturn:
@@ -62,19 +65,20 @@ class _Worker:
     def __init__(self, broker: socket.socket) -> None:
         self._broker = broker
         self._reader = link.Reader(broker)
-        self._unsent = b""
         self._pieces: list[bytes] = []
 
     def serve(self) -> NoReturn:
-        poller, inbox = select.poll(), self._reader.inbox
-        poller.register(self._broker, select.POLLIN)
+        inbox = self._reader.inbox
         try:
             device = self._load()
             runner = Runner(device)
+            express = Express(self._broker, runner, self._say)
             while True:
-                if not inbox and device.can_rest and not poller.poll(_REST_AFTER_MS):
+                while not inbox and (express.lanes or device.can_rest):
+                    if express.serve(_REST_AFTER_SECONDS if device.can_rest else None):
+                        break
                     device.rest()
-                self._obey(runner, self._reader.receive())
+                self._obey(runner, express, self._reader.receive())
         except (LoadFailure, DeviceLost) as failure:
             self._give_up(failure.finding)
 
@@ -95,18 +99,16 @@ class _Worker:
         self._say(Ready(device.name, device.memory, device.libraries, device.slabs.can_export))
         return device
 
-    def _obey(self, runner: Runner, message: Message) -> None:
+    def _obey(self, runner: Runner, express: Express, message: Message) -> None:
         if isinstance(message, (Run, RunSteps, MakeSlab)):
-            try:
-                answer: Done | Failed = self._carry_out(runner, message)
-            except DeviceLost:
-                raise
-            except Exception as error:
-                answer = to_message(message.job, _for_the_client(error))
-            if self._reader.inbox and _is_followed_closely(message, self._reader.inbox[0]):
-                self._unsent += link.frame(answer)
+            inbox = self._reader.inbox
+            if inbox and type(message) is Run and _is_tiny(message, message.client):
+                batch = [message]
+                while inbox and _is_tiny(inbox[0], message.client):
+                    batch.append(cast(Run, inbox.popleft()))
+                self._answer_together(runner, batch)
             else:
-                self._say(answer)
+                self._answer(runner, message)
         elif isinstance(message, Piece):
             self._pieces.append(message.data)
         elif isinstance(message, (Map, OpenSlab)):
@@ -116,6 +118,33 @@ class _Worker:
                 os.close(fd)
         elif isinstance(message, (Unmap, CloseSlab)):
             runner.unmap(message)
+        elif isinstance(message, OpenExpress):
+            if (fd := self._reader.take_fd()) is not None:
+                express.open(message.client, fd)
+        elif isinstance(message, CloseExpress):
+            express.close()
+            self._say(ExpressClosed())
+
+    def _answer(self, runner: Runner, task: Run | RunSteps | MakeSlab) -> None:
+        try:
+            answer: Done | Failed = self._carry_out(runner, task)
+        except DeviceLost:
+            raise
+        except Exception as error:
+            answer = to_message(task.job, _for_the_client(error))
+        self._say(answer)
+
+    def _answer_together(self, runner: Runner, batch: list[Run]) -> None:
+        try:
+            outputs = runner.multiply_together(batch)
+        except DeviceLost:
+            raise
+        except Exception:  # alone, each gets its own result or error
+            for job in batch:
+                self._answer(runner, job)
+            return
+        answers = zip(batch, outputs, strict=True)
+        self._broker.sendall(b"".join(link.frame(Done(job.job, data)) for job, data in answers))
 
     def _carry_out(self, runner: Runner, task: Run | RunSteps | MakeSlab) -> Done:
         if isinstance(task, Run):
@@ -139,12 +168,6 @@ class _Worker:
         return Done(task.job, b"")
 
     def _say(self, message: Message, fd: int | None = None) -> None:
-        if self._unsent:
-            unsent, self._unsent = self._unsent, b""
-            if fd is None:
-                self._broker.sendall(unsent + link.frame(message))
-                return
-            self._broker.sendall(unsent)
         link.send(self._broker, message, fd)
 
     def _pass(self, message: Message, fd: int) -> None:
@@ -163,15 +186,13 @@ class _Worker:
             self._reader.receive()
 
 
-def _is_followed_closely(done: Message, following: Message) -> bool:
-    """Whether an answer may wait for the next. The time between them must be one client's."""
+def _is_tiny(message: Message, client: int) -> bool:
+    """Whether it may join a batch of products. A batch's time must be one client's."""
     return (
-        type(following) is Run
-        and type(done) is Run
-        and following.client == done.client
-        and following.reads is None
-        and done.reads is None
-        and following.input_size + following.output_size < _QUICK
+        type(message) is Run
+        and message.client == client
+        and message.reads is message.source is message.target is None
+        and message.input_size + message.output_size < _TINY
     )
 
 

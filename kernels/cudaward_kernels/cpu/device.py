@@ -50,6 +50,14 @@ class CpuDevice:
         else:
             np.matmul(a, b, c)
 
+    def matmul_together(self, products: Sequence[tuple[Matmul, bytes]]) -> list[bytes]:
+        outputs = []
+        for operation, data in products:
+            target = np.empty(operation.output_size, np.uint8)
+            self.matmul(operation, np.frombuffer(data, np.uint8), target)
+            outputs.append(target.tobytes())
+        return outputs
+
     def prepare(self, operation: Resident) -> Routine:
         if isinstance(operation, NnOperation):
             return nn.prepare(operation, self.slabs)

@@ -25,7 +25,7 @@ from cudaward_kernels.cuda.nn import Nn
 from cudaward_kernels.cuda.own_functions import OwnFunctions
 from cudaward_kernels.cuda.own_kernels import OwnKernels
 from cudaward_kernels.cuda.products import Products
-from cudaward_kernels.cuda.schedule import schedule
+from cudaward_kernels.cuda.schedule import Panel, schedule
 from cudaward_kernels.cuda.slabs import CudaSlabs
 from cudaward_kernels.cuda.table import Handle
 from cudaward_kernels.device import Buffer, Routine
@@ -36,7 +36,7 @@ from cudaward_proto.operations.arrays import Concat, Count, Elementwise, Multipl
 from cudaward_proto.operations.matmul import Matmul
 from cudaward_proto.operations.own_code import KernelOperation
 from cudaward_proto.operations.transfers import Download, Upload
-from cudaward_proto.operations.views import View
+from cudaward_proto.operations.views import View, aligned
 from cudaward_proto.text import byte_size
 
 _FIRST_PRODUCT = Matmul("float32", (), 2, 2, 2, (), (), False, False, False)
@@ -94,8 +94,8 @@ class CudaDevice:
         self._run(_FIRST_PRODUCT, source, target, room_to_grow=True)
 
     def matmul(self, operation: Matmul, source: Buffer, target: Buffer) -> None:
-        if 0 in (operation.m, operation.n, operation.k, *operation.batch):
-            target[: operation.output_size] = 0  # cuBLAS would leave an empty sum unwritten
+        if _is_empty(operation):
+            target[: operation.output_size] = 0
             return
         self._pins.use(source)
         self._pins.use(target)
@@ -113,6 +113,29 @@ class CudaDevice:
                 raise
         needed = byte_size(schedule(operation).workspace)
         raise OutOfMemory(f"{operation} needs {needed} on {self._failures.room()}")
+
+    def matmul_together(self, products: Sequence[tuple[Matmul, bytes]]) -> list[bytes]:
+        # Their workspaces lie end to end, and one image of them all goes up and comes down.
+        plans, outputs, image = [], [], bytearray()
+        for operation, data in products:
+            start = len(image)
+            if _is_empty(operation):
+                size = operation.output_size
+                outputs.append((start, size))
+                image += bytes(aligned(size))
+                continue
+            workspace, (panel,) = schedule(operation)
+            plans.append((operation, panel, start))
+            outputs.append((start + panel.download.device, panel.download.size))
+            image += data.ljust(aligned(workspace), b"\0")
+        host = np.frombuffer(image, np.uint8)
+        try:
+            if plans:
+                self._run_together(plans, host)
+        except Exception as error:
+            self._failures.settle(str(error))
+            raise
+        return [host[start : start + size].tobytes() for start, size in outputs]
 
     def prepare(self, operation: Resident) -> Routine:
         with self._failures.of(operation):
@@ -225,18 +248,36 @@ class CudaDevice:
             for host, device, size in panel.uploads:
                 driver.cuMemcpyHtoDAsync_v2(workspace + device, source_at + host, size, upload)
             self._order(upload, self._compute)
-            multiply = self._products.multiplier(
-                operation.dtype, operation.tf32, panel.product, panel.repeats
-            )
-            multiply(workspace, workspace, workspace)
+            self._multiply(operation, panel, workspace)
             self._order(self._compute, download)
             host, device, size = panel.download
             driver.cuMemcpyDtoHAsync_v2(target_at + host, workspace + device, size, download)
         driver.cuCtxSynchronize()
         self._launcher.has_lent_workspace = False
 
+    def _run_together(self, plans: list[tuple[Matmul, Panel, int]], image: Buffer) -> None:
+        driver, stream, host = self._driver, self._compute, image.ctypes.data
+        workspace = self._workspace.reserve(image.size, room_to_grow=True)
+        driver.cuMemcpyHtoDAsync_v2(workspace, host, image.size, stream)
+        for operation, panel, start in plans:
+            self._multiply(operation, panel, workspace + start)
+        driver.cuMemcpyDtoHAsync_v2(host, workspace, image.size, stream)
+        driver.cuCtxSynchronize()
+        self._launcher.has_lent_workspace = False
+
+    def _multiply(self, operation: Matmul, panel: Panel, workspace: int) -> None:
+        multiply = self._products.multiplier(
+            operation.dtype, operation.tf32, panel.product, panel.repeats
+        )
+        multiply(workspace, workspace, workspace)
+
     def _order(self, first: int, then: int) -> None:
         if first != then:
             # A wait holds the event as it is now, so one event serves every panel.
             self._driver.cuEventRecord(self._event, first)
             self._driver.cuStreamWaitEvent(then, self._event, 0)
+
+
+def _is_empty(operation: Matmul) -> bool:
+    """Then its output is zeros, which cuBLAS would leave unwritten."""
+    return 0 in (operation.m, operation.n, operation.k, *operation.batch)
