@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import io
-import marshal
 import os
 import pickle
 import sys
 import weakref
 from collections.abc import Callable
 from functools import lru_cache
-from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
 from cudaward._blocks import Block, PublishedBlock, gather
 from cudaward._launch import portable_environment
+from cudaward._pickling import pickle_call
 from cudaward._ticket import BytesTicket
 from cudaward_proto import calls, segments
 from cudaward_proto.calls import Ending
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
     from cudaward._session import Session
 
 _MAX_ARRAYS = 10_000  # a message holds no longer list
-_PLAIN = frozenset([type(None), bool, int, float, str, bytes])
 _NO_ARRAYS = Use(own_code=True)
 _surroundings: weakref.WeakKeyDictionary[Session, tuple[Any, bytes]] = weakref.WeakKeyDictionary()
 
@@ -43,9 +41,8 @@ class CallTicket(BytesTicket):
         if not callable(function):
             raise TypeError(f"{function!r:.60} is not callable")
         self._name = str(getattr(function, "__qualname__", type(function).__name__))[:200]
-        buffers: list[pickle.PickleBuffer] = []
         try:
-            pickled, blocks, self._classes = _pickle(function, args, kwargs, buffers.append)
+            parts, blocks, self._classes = pickle_call(function, args, kwargs)
         except (pickle.PicklingError, TypeError) as error:
             raise TypeError(f"cannot send {self._name} and its arguments: {error}") from error
         if blocks:
@@ -54,8 +51,7 @@ class CallTicket(BytesTicket):
             self.session, use = client._live_session(), _NO_ARRAYS
         if self.session.cannot_call:
             raise RemoteError(f"cannot send {self._name}: {self.session.cannot_call}")
-        parts: list[calls.Bytes] = [_surroundings_of(self.session), pickled]
-        packed = calls.pack(parts + [buffer.raw() for buffer in buffers])
+        packed = calls.pack([_surroundings_of(self.session), *parts])
         self.session.wait_for_room(packed.size)
         operation = _operation(self._name, self.session.paths is not None)
         super().__init__(self.session.next_number(), operation, packed, self.session.pool, use)
@@ -109,56 +105,6 @@ class CallTicket(BytesTicket):
         finally:
             os.close(fd)
         return memoryview(mapping)
-
-
-def _pickle(
-    function: Any, args: Any, kwargs: dict[str, Any], keep: Callable[[pickle.PickleBuffer], None]
-) -> tuple[calls.Bytes, tuple[Block, ...], list[type]]:
-    """The pickle, the blocks that it names, and the classes that it holds by value."""
-    is_plain = _PLAIN.issuperset(map(type, args)) and _PLAIN.issuperset(map(type, kwargs.values()))
-    if is_plain and _goes_by_name(function):  # cloudpickle would take ten times as long
-        return pickle.dumps((function, args, kwargs, []), calls.PROTOCOL), (), []
-    file = io.BytesIO()
-    pickler = _Pickler(file, calls.PROTOCOL, keep)
-    pickler.blocks, pickler.classes = {}, []
-    pickler.globals_ref[id(vars(sys.modules["__main__"]))] = _ScriptGlobals()
-    pickler.dump((function, args, kwargs, pickler.classes))  # full by the time of its turn
-    return file.getbuffer(), tuple(pickler.blocks), pickler.classes
-
-
-def _goes_by_name(function: Any) -> bool:
-    if type(function) not in (FunctionType, BuiltinFunctionType):
-        return False
-    module = sys.modules.get(function.__module__)
-    return (
-        function.__module__ != "__main__"
-        and getattr(module, function.__qualname__, None) is function
-        and not cloudpickle.list_registry_pickle_by_value()
-    )
-
-
-class _ScriptGlobals(dict[str, Any]):
-    def __reduce__(self) -> Any:
-        return calls.script_globals, ()
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    blocks: dict[Block, int]  # their positions
-    classes: list[type]  # those that go by value
-
-    def reducer_override(self, value: Any) -> Any:
-        if type(value).__name__ == "Array" and isinstance(getattr(value, "_block", 0), Block):
-            position = self.blocks.setdefault(value._block, len(self.blocks))
-            writable = not isinstance(value._block, PublishedBlock)
-            return calls.lent_array, (position, tuple(value._view), writable)
-        if type(value) is CodeType:  # cloudpickle drops the file's name, which reports need
-            return marshal.loads, (marshal.dumps(value),)
-        if type(value) is type(_operation) and value.__module__ == "__main__":  # an lru_cache
-            return calls.cached_function, (value.__wrapped__, value.cache_parameters())
-        reduced = super().reducer_override(value)
-        if reduced is not NotImplemented and isinstance(value, type):
-            self.classes.append(value)
-        return reduced
 
 
 class _Unpickler(pickle.Unpickler):

@@ -1,6 +1,7 @@
 """How a function's pickles and their buffers lie in a job's input, and in its reply."""
 
 import struct
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -72,19 +73,12 @@ def read_reply(data: memoryview) -> Reply:
     return Reply(_ENDINGS[ending], str(data[end : end + length], "utf-8"), data[:end], holds_input)
 
 
-def lent_array(index: int, view: Any, writable: bool) -> Any:
-    """In a pickle, one of the job's blocks. The worker's unpickler supplies it."""
-    raise TypeError("only the worker that runs the call can unpickle its arrays")
+supplies: dict[str, Callable[..., Any]] = {}  # filled by the worker
 
 
-def script_globals() -> Any:
-    """In a pickle, the globals of `__main__`. The worker's unpickler supplies its own."""
-    raise TypeError("only a worker can unpickle a call")
-
-
-def cached_function(function: Any, parameters: Any) -> Any:
-    """In a pickle, a function of `__main__` under `lru_cache`. The worker keeps the cache."""
-    raise TypeError("only a worker can unpickle a call")
+def from_worker(what: str, *details: Any) -> Any:
+    """In a call's pickle, something that only its worker has, such as one of the job's arrays."""
+    return supplies[what](*details)
 
 
 def callers_class(index: int) -> Any:

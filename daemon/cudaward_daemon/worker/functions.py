@@ -31,10 +31,11 @@ from cudaward_proto.text import byte_size
 
 _PARCEL_FROM = 256 << 10
 _CHECKED_FROM = 256 << 20
-_OUR_STAND_INS = calls.__name__.encode()
 _fflush = ctypes.CDLL(None).fflush
 _first_environment: dict[str, str] = {}
 _surroundings = b""  # the client's, when they were last taken on
+calls.supplies["script globals"] = script_state.script_globals
+calls.supplies["cached function"] = script_state.cached_function
 
 
 def take_environment(environment: dict[str, str]) -> None:
@@ -95,10 +96,12 @@ def call(
     else:
         window = memoryview(bytearray(payload))
     pid, lent = os.getpid(), list[object]()
+    calls.supplies["array"] = partial(_lend, device, places, lent)
     with device.own_code():
-        ending, text, parts = _run(calls.unpack(window), partial(_lend, device, places, lent))
+        ending, text, parts = _run(calls.unpack(window))
         if lent:
             script_state.forget(lent)
+            lent.clear()
         if os.getpid() != pid:
             os._exit(0)  # a fork of the function's has come back
     del window, payload
@@ -111,13 +114,15 @@ def call(
     return calls.reply(ending, text, output, is_held() is not None), parcel
 
 
-def _run(parts: list[memoryview], lend: Any) -> tuple[Ending, str, list[calls.Bytes]]:
+def _run(parts: list[memoryview]) -> tuple[Ending, str, list[calls.Bytes]]:
     surroundings, pickled, *buffers = parts
-    classes: list[type] = []
+    classes: Sequence[type] = ()
     try:
         if (current := bytes(surroundings)) != _surroundings:
             _take_surroundings(current)
-        function, args, kwargs, classes = _unpickle(pickled, buffers, lend)
+        function, args, kwargs, classes = pickle.loads(pickled, buffers=buffers)
+        if type(function) is bytes:  # a pickle that the client has kept
+            function = pickle.loads(function)
         try:
             _Interrupts.are_raised = True
             result = function(*args, **kwargs)
@@ -134,7 +139,7 @@ def _run(parts: list[memoryview], lend: Any) -> tuple[Ending, str, list[calls.By
         return Ending.UNSENDABLE, f"{type(error).__name__}: {error}", []
 
 
-def _raised(error: BaseException, classes: list[type]) -> tuple[Ending, str, list[calls.Bytes]]:
+def _raised(error: BaseException, classes: Sequence[type]) -> tuple[Ending, str, list[calls.Bytes]]:
     frames = error.__traceback__ and error.__traceback__.tb_next  # past our own
     text = "".join(traceback.format_exception(type(error), error, frames))
     try:
@@ -168,26 +173,8 @@ def _lend(
     return lent[-1]
 
 
-def _unpickle(pickled: memoryview, buffers: list[memoryview], lend: Any) -> Any:
-    if len(pickled) < 256 and _OUR_STAND_INS not in pickled.tobytes():
-        return pickle.loads(pickled, buffers=buffers)  # a subclass is slow to start
-    unpickler = _Unpickler(io.BytesIO(pickled), buffers=buffers)
-    unpickler.lend = lend
-    return unpickler.load()
-
-
-class _Unpickler(pickle.Unpickler):
-    lend: Any
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        if module != calls.__name__:
-            return found
-        return self.lend if found is calls.lent_array else getattr(script_state, name, found)
-
-
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    classes: list[type]
+    classes: Sequence[type]
 
     def reducer_override(self, value: Any) -> Any:
         # Sent back by value, a class would replace the methods of the client's own with copies.
@@ -196,7 +183,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def _pickle(value: object, classes: list[type]) -> list[calls.Bytes]:
+def _pickle(value: object, classes: Sequence[type]) -> list[calls.Bytes]:
     file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
     pickler = _Pickler(file, calls.PROTOCOL, buffers.append)
     pickler.classes = classes

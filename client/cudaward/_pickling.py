@@ -1,0 +1,136 @@
+"""A function and its arguments as a pickle, for the private worker."""
+
+import io
+import marshal
+import pickle
+import sys
+from collections.abc import Iterator
+from functools import lru_cache
+from operator import is_
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from cudaward._blocks import Block, PublishedBlock
+from cudaward_proto import calls
+
+_PLAIN = frozenset([type(None), bool, int, float, str, bytes])
+_LARGEST_KEPT = 16 << 10
+_ABSENT = object()
+
+
+class Pickled(NamedTuple):
+    parts: list[calls.Bytes]  # the pickle, then its buffers
+    blocks: tuple[Block, ...]  # that it names
+    classes: list[type]  # that it holds by value
+
+
+def pickle_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pickled:
+    """cloudpickle takes as long as all the rest of a short call, so it does only what it must."""
+    is_plain = _PLAIN.issuperset(map(type, args)) and _PLAIN.issuperset(map(type, kwargs.values()))
+    sent = function if _goes_by_name(function) else _kept_pickle(function, is_plain)
+    if is_plain and sent is not None:
+        return Pickled([pickle.dumps((sent, args, kwargs, ()), calls.PROTOCOL)], (), [])
+    pickler = _Pickler()
+    # The list of classes is full by the time of its turn.
+    return pickler.of((function if sent is None else sent, args, kwargs, pickler.classes))
+
+
+def _goes_by_name(value: Any) -> bool:
+    if type(value) not in (FunctionType, BuiltinFunctionType, type):
+        return False
+    module = value.__module__
+    return (
+        module != "__main__"
+        and getattr(sys.modules.get(module), value.__qualname__, None) is value
+        and not cloudpickle.list_registry_pickle_by_value()
+    )
+
+
+class _Memo:
+    """The latest pickle of a function with this code, and every object that went into it."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.names = tuple(set(_names_in(code)))
+        self.latest: tuple[list[Any], int, bytes] = [], 0, b""
+
+
+_memo_for = lru_cache(maxsize=256)(_Memo)
+
+
+def _kept_pickle(function: Any, has_plain_arguments: bool) -> bytes | None:
+    """For a function that is made only of things which cannot change, or which go by name."""
+    if type(function) is not FunctionType or function.__closure__ or function.__dict__:
+        return None
+    namespace = function.__globals__
+    if not has_plain_arguments and namespace is not vars(sys.modules["__main__"]):
+        return None  # it must share one pickle, and so its globals, with functions among them
+    if cloudpickle.list_registry_pickle_by_value():
+        return None
+    memo = _memo_for(function.__code__)
+    made_of = [namespace.get(name, _ABSENT) for name in memo.names]
+    made_of += function.__name__, function.__qualname__, function.__module__, function.__doc__
+    made_of += function.__defaults__ or ()
+    for mapping in (function.__kwdefaults__, function.__annotations__):
+        if mapping:
+            made_of += (*mapping, *mapping.values())
+    made_of += function.__code__, namespace
+    # A pickle lists the submodules that the function uses, of those imported by then.
+    known, modules, pickled = memo.latest
+    if modules == len(sys.modules) and len(known) == len(made_of) and all(map(is_, known, made_of)):
+        return pickled
+    if not all(map(_is_constant, made_of[:-2])):
+        return None
+    pickled = bytes(_Pickler().of(function).parts[0])
+    if len(pickled) <= _LARGEST_KEPT:
+        memo.latest = made_of, len(sys.modules), pickled
+    return pickled
+
+
+def _is_constant(value: Any) -> bool:
+    if type(value) is ModuleType:
+        return sys.modules.get(value.__name__) is value
+    return type(value) in _PLAIN or value is _ABSENT or _goes_by_name(value)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from _names_in(constant)
+
+
+class _ScriptGlobals(dict[str, Any]):
+    def __reduce__(self) -> Any:
+        return calls.from_worker, ("script globals",)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self._file = io.BytesIO()
+        self._buffers: list[pickle.PickleBuffer] = []
+        self._blocks: dict[Block, int] = {}  # their positions
+        self.classes: list[type] = []
+        super().__init__(self._file, calls.PROTOCOL, self._buffers.append)
+        self.globals_ref[id(vars(sys.modules["__main__"]))] = _ScriptGlobals()
+
+    def of(self, value: object) -> Pickled:
+        self.dump(value)
+        parts: list[calls.Bytes] = [self._file.getbuffer(), *(b.raw() for b in self._buffers)]
+        return Pickled(parts, tuple(self._blocks), self.classes)
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value).__name__ == "Array" and isinstance(getattr(value, "_block", 0), Block):
+            position = self._blocks.setdefault(value._block, len(self._blocks))
+            writable = not isinstance(value._block, PublishedBlock)
+            return calls.from_worker, ("array", position, tuple(value._view), writable)
+        if type(value) is CodeType:  # cloudpickle drops the file's name, which reports need
+            return marshal.loads, (marshal.dumps(value),)
+        if type(value) is type(_memo_for) and value.__module__ == "__main__":  # an lru_cache
+            cached = ("cached function", value.__wrapped__, value.cache_parameters())
+            return calls.from_worker, cached
+        reduced = super().reducer_override(value)
+        if reduced is not NotImplemented and isinstance(value, type):
+            self.classes.append(value)
+        return reduced
