@@ -1,5 +1,6 @@
 """A function and its arguments as a pickle, for the private worker."""
 
+import dis
 import io
 import marshal
 import pickle
@@ -52,7 +53,7 @@ class _Memo:
     """The latest pickle of a function with this code, and every object that went into it."""
 
     def __init__(self, code: CodeType) -> None:
-        self.names = tuple(set(_names_in(code)))
+        self.names = tuple(set(_globals_in(code)))
         self.latest: tuple[list[Any], int, bytes] = [], 0, b""
 
 
@@ -60,7 +61,10 @@ _memo_for = lru_cache(maxsize=256)(_Memo)
 
 
 def _kept_pickle(function: Any, has_plain_arguments: bool) -> bytes | None:
-    """For a function that is made only of things which cannot change, or which go by name."""
+    """It and the globals that it names, if all that it is made of is unchangeable or goes by name.
+
+    The worker keeps what it unpickles from this, too.
+    """
     if type(function) is not FunctionType or function.__closure__ or function.__dict__:
         return None
     namespace = function.__globals__
@@ -82,23 +86,27 @@ def _kept_pickle(function: Any, has_plain_arguments: bool) -> bytes | None:
         return pickled
     if not all(map(_is_constant, made_of[:-2])):
         return None
-    pickled = bytes(_Pickler().of(function).parts[0])
-    if len(pickled) <= _LARGEST_KEPT:
-        memo.latest = made_of, len(sys.modules), pickled
+    named = {name: namespace[name] for name in memo.names if name in namespace}
+    pickled = bytes(_Pickler().of((function, named)).parts[0])
+    if len(pickled) > _LARGEST_KEPT:
+        return None
+    memo.latest = made_of, len(sys.modules), pickled
     return pickled
 
 
 def _is_constant(value: Any) -> bool:
     if type(value) is ModuleType:
         return sys.modules.get(value.__name__) is value
+    if type(value) in (str, bytes):
+        return len(value) < _LARGEST_KEPT
     return type(value) in _PLAIN or value is _ABSENT or _goes_by_name(value)
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _globals_in(code: CodeType) -> Iterator[str]:
+    yield from (each.argval for each in dis.get_instructions(code) if "_GLOBAL" in each.opname)
     for constant in code.co_consts:
         if type(constant) is CodeType:
-            yield from _names_in(constant)
+            yield from _globals_in(constant)
 
 
 class _ScriptGlobals(dict[str, Any]):

@@ -10,7 +10,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import cloudpickle
@@ -32,6 +32,7 @@ from cudaward_proto.text import byte_size
 _PARCEL_FROM = 256 << 10
 _CHECKED_FROM = 256 << 20
 _fflush = ctypes.CDLL(None).fflush
+_unpickle_once = lru_cache(maxsize=256)(pickle.loads)
 _first_environment: dict[str, str] = {}
 _surroundings = b""  # the client's, when they were last taken on
 calls.supplies["script globals"] = script_state.script_globals
@@ -122,7 +123,8 @@ def _run(parts: list[memoryview]) -> tuple[Ending, str, list[calls.Bytes]]:
             _take_surroundings(current)
         function, args, kwargs, classes = pickle.loads(pickled, buffers=buffers)
         if type(function) is bytes:  # a pickle that the client has kept
-            function = pickle.loads(function)
+            function, named = _unpickle_once(function)
+            function.__globals__.update(named)
         try:
             _Interrupts.are_raised = True
             result = function(*args, **kwargs)
