@@ -104,9 +104,9 @@ class Cargo:
                 outputs = [load.target.memory.data[: load.output_size]]
             elif load.call_reply is not None:
                 outputs = [memoryview(load.call_reply)]
-                reply = calls.read_reply(outputs[0])
-                reusable = [] if reply.holds_input else reusable
-                if not reply.packed:
+                _, _, packed, holds_input = calls.read_reply(outputs[0])
+                reusable = [] if holds_input else reusable
+                if not packed:
                     outputs.insert(0, self._parcel(job))
         except OutOfMemory as error:
             yield to_message(job, error)

@@ -6,8 +6,7 @@ import io
 import os
 import pickle
 import sys
-import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
 
 _MAX_ARRAYS = 10_000  # a message holds no longer list
 _NO_ARRAYS = Use(own_code=True)
-_surroundings: weakref.WeakKeyDictionary[Session, tuple[Any, bytes]] = weakref.WeakKeyDictionary()
+_VARIABLES = vars(os.environ)["_data"]  # decoding them all would cost as much as the call
 
 
 class CallTicket(BytesTicket):
@@ -42,7 +41,7 @@ class CallTicket(BytesTicket):
             raise TypeError(f"{function!r:.60} is not callable")
         self._name = str(getattr(function, "__qualname__", type(function).__name__))[:200]
         try:
-            parts, blocks, self._classes = pickle_call(function, args, kwargs)
+            pickled, buffers, blocks, self._classes = pickle_call(function, args, kwargs)
         except (pickle.PicklingError, TypeError) as error:
             raise TypeError(f"cannot send {self._name} and its arguments: {error}") from error
         if blocks:
@@ -51,10 +50,10 @@ class CallTicket(BytesTicket):
             self.session, use = client._live_session(), _NO_ARRAYS
         if self.session.cannot_call:
             raise RemoteError(f"cannot send {self._name}: {self.session.cannot_call}")
-        packed = calls.pack([_surroundings_of(self.session), *parts])
-        self.session.wait_for_room(packed.size)
+        chunks = calls.pack(_surroundings_of(self.session), pickled, buffers)
+        self.session.wait_for_room(sum(map(len, chunks)))
         operation = _operation(self._name, self.session.paths is not None)
-        super().__init__(self.session.next_number(), operation, packed, self.session.pool, use)
+        super().__init__(self.session.next_number(), operation, chunks, self.session.pool, use)
 
     def _claim(self, client: Client, blocks: tuple[Block, ...]) -> Use:
         if len(blocks) > _MAX_ARRAYS:
@@ -70,20 +69,22 @@ class CallTicket(BytesTicket):
         self._give_back_input(reusable=not holds_input)
         if ending is Ending.PLAIN:
             return pickle.loads(packed)
-        parts = calls.unpack(packed or self._parcel())
+        _, pickled, buffers = calls.unpack(packed or self._parcel())
         if ending is Ending.UNSENDABLE:
             raise TypeError(f"what {self._name} returned cannot be pickled: {text}")
         if ending is Ending.RAISED:
-            raise self._exception(text, parts)
+            raise self._exception(text, pickled, buffers)
         try:
-            return self._unpickle(parts)
+            return self._unpickle(pickled, buffers)
         except Exception as error:
             raise TypeError(f"what {self._name} returned cannot be unpickled: {error}") from None
 
-    def _exception(self, traceback: str, parts: list[memoryview]) -> Exception:
+    def _exception(
+        self, traceback: str, pickled: memoryview, buffers: list[memoryview]
+    ) -> Exception:
         remote = RemoteError(f"{self._name} raised this in its worker:\n{traceback.rstrip()}")
         try:
-            error = self._unpickle(parts)
+            error = self._unpickle(pickled, buffers)
         except Exception:
             return remote
         # SystemExit and KeyboardInterrupt would act on this process.
@@ -92,8 +93,8 @@ class CallTicket(BytesTicket):
         error.__cause__ = remote
         return error
 
-    def _unpickle(self, parts: list[memoryview]) -> Any:
-        unpickler = _Unpickler(io.BytesIO(parts[0]), buffers=parts[1:])
+    def _unpickle(self, pickled: memoryview, buffers: list[memoryview]) -> Any:
+        unpickler = _Unpickler(io.BytesIO(pickled), buffers=buffers)
         unpickler.classes = self._classes
         return unpickler.load()
 
@@ -110,7 +111,7 @@ class CallTicket(BytesTicket):
 class _Unpickler(pickle.Unpickler):
     """Imports nothing that could bring CUDA into this process."""
 
-    classes: list[type]
+    classes: Sequence[type]
 
     def find_class(self, module: str, name: str) -> Any:
         _require_harmless(module)
@@ -147,12 +148,11 @@ def _surroundings_of(session: Session) -> bytes:
         folder = os.getcwd()
     except FileNotFoundError:
         folder = "/"
-    variables = vars(os.environ)["_data"]  # decoding them all would cost as much as the call
-    known, pickled = _surroundings.get(session, (None, b""))
-    if known != (folder, sys.path, variables):
+    known, pickled = session.surroundings
+    if known != (folder, sys.path, _VARIABLES):
         then, now = session.hello.environment, portable_environment()
         changes = {name: now.get(name) for name, _ in then.items() ^ now.items()}
         changes = {k: v for k, v in changes.items() if not k.startswith(PRECISION_VARIABLES)}
         pickled = pickle.dumps((folder, list(map(str, sys.path)), changes))
-        _surroundings[session] = (folder, sys.path.copy(), variables.copy()), pickled
+        session.surroundings = (folder, sys.path.copy(), _VARIABLES.copy()), pickled
     return pickled

@@ -19,7 +19,6 @@ from cudaward._array import Array
 from cudaward._blocks import Block, gather, upload
 from cudaward._kernel_arguments import NULL, convert, spelling
 from cudaward._ticket import BytesTicket
-from cudaward_proto.calls import Packed
 from cudaward_proto.codec import Decoder, encode
 from cudaward_proto.errors import CompileError
 from cudaward_proto.messages import Use
@@ -160,8 +159,7 @@ def _ticket(
 ) -> BytesTicket:
     data = encode(request)
     session.wait_for_room(len(data))
-    packed = Packed(len(data), [(0, data)])
-    return BytesTicket(session.next_number(), encode(operation), packed, session.pool, use)
+    return BytesTicket(session.next_number(), encode(operation), [data], session.pool, use)
 
 
 def _checked_sizes(

@@ -5,11 +5,11 @@ import io
 import marshal
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from operator import is_
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 
@@ -21,10 +21,8 @@ _LARGEST_KEPT = 16 << 10
 _ABSENT = object()
 
 
-class Pickled(NamedTuple):
-    parts: list[calls.Bytes]  # the pickle, then its buffers
-    blocks: tuple[Block, ...]  # that it names
-    classes: list[type]  # that it holds by value
+# The pickle, its buffers, the blocks that it names, and the classes that it holds by value.
+Pickled = tuple[calls.Bytes, Sequence[calls.Bytes], tuple[Block, ...], Sequence[type]]
 
 
 def pickle_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pickled:
@@ -32,7 +30,7 @@ def pickle_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     is_plain = _PLAIN.issuperset(map(type, args)) and _PLAIN.issuperset(map(type, kwargs.values()))
     sent = function if _goes_by_name(function) else _kept_pickle(function, is_plain)
     if is_plain and sent is not None:
-        return Pickled([pickle.dumps((sent, args, kwargs, ()), calls.PROTOCOL)], (), [])
+        return pickle.dumps((sent, args, kwargs, ()), calls.PROTOCOL), (), (), ()
     pickler = _Pickler()
     # The list of classes is full by the time of its turn.
     return pickler.of((function if sent is None else sent, args, kwargs, pickler.classes))
@@ -87,7 +85,7 @@ def _kept_pickle(function: Any, has_plain_arguments: bool) -> bytes | None:
     if not all(map(_is_constant, made_of[:-2])):
         return None
     named = {name: namespace[name] for name in memo.names if name in namespace}
-    pickled = bytes(_Pickler().of((function, named)).parts[0])
+    pickled = bytes(_Pickler().of((function, named))[0])
     if len(pickled) > _LARGEST_KEPT:
         return None
     memo.latest = made_of, len(sys.modules), pickled
@@ -125,8 +123,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def of(self, value: object) -> Pickled:
         self.dump(value)
-        parts: list[calls.Bytes] = [self._file.getbuffer(), *(b.raw() for b in self._buffers)]
-        return Pickled(parts, tuple(self._blocks), self.classes)
+        buffers = [buffer.raw() for buffer in self._buffers]
+        return self._file.getbuffer(), buffers, tuple(self._blocks), self.classes
 
     def reducer_override(self, value: Any) -> Any:
         if type(value).__name__ == "Array" and isinstance(getattr(value, "_block", 0), Block):

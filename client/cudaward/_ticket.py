@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from cudaward._copying import PARALLEL_FROM, copy_in_parallel
 from cudaward._matmul import Call
 from cudaward._pool import Lease, Pool
-from cudaward_proto.calls import Packed
+from cudaward_proto import tunnel
+from cudaward_proto.calls import Bytes
 from cudaward_proto.codec import split
 from cudaward_proto.errors import OutOfMemory, from_message
 from cudaward_proto.host_memory import available_memory
@@ -25,7 +26,6 @@ from cudaward_proto.messages import (
     Use,
 )
 from cudaward_proto.text import byte_size
-from cudaward_proto.tunnel import chunk
 
 SHARED_FROM = 32 << 10  # smaller buffers travel faster in the message
 _CHECKED_FROM = 256 << 20
@@ -100,6 +100,7 @@ class _SmallProduct(Ticket):
 class _JobTicket(Ticket):
     _source: Lease | None = None
     _target: Lease | None = None
+    _data: Any = b""  # the input, if no segment holds it
 
     def __init__(
         self, number: int, operation: bytes, sizes: tuple[int, int], pool: Pool, use: Use | None
@@ -109,12 +110,9 @@ class _JobTicket(Ticket):
         self.size = self.plain_size = sizes[0] + sizes[1]
         if self.size >= SHARED_FROM:
             self._lease_segments()
-        size = 0 if self._source else sizes[0]
-        # NumPy asks for huge pages, which are several times quicker to touch first.
-        self._data: Any = bytearray(size) if size < PARALLEL_FROM else np.zeros(size, np.uint8).data
 
     def frames(self, session: bytes) -> Iterable[bytes]:
-        data, self._data = self._data, bytearray()
+        data, self._data = self._data, b""
         if len(data) <= PART_SIZE:
             return (self._job(session, data),)
         return self._parts_and_job(session, data)
@@ -128,7 +126,7 @@ class _JobTicket(Ticket):
         ahead, last = split(data)
         for part in ahead:
             if self._pool.is_remote:
-                yield chunk(self.number, len(data), part)
+                yield tunnel.chunk(self.number, len(data), part)
             else:
                 yield frame(Part(session, self.number, part))
         yield self._job(session, last)
@@ -174,6 +172,10 @@ class ArrayTicket(_JobTicket):
         plan, inputs = call
         self._plan = plan
         super().__init__(number, plan.operation, (plan.input_size, plan.output_size), pool, use)
+        if not self._source:
+            size = plan.input_size
+            # NumPy asks for huge pages, which are several times quicker to touch first.
+            self._data = bytearray(size) if size < PARALLEL_FROM else np.zeros(size, np.uint8).data
         buffer: Any = self._source.memory if self._source else self._data
         for array, place in zip(inputs, plan.placements, strict=True):
             if array.size:
@@ -213,16 +215,21 @@ class ArrayTicket(_JobTicket):
 class BytesTicket(_JobTicket):
     """Bytes in, and bytes of a length that is not known beforehand out."""
 
-    def __init__(self, number: int, operation: bytes, packed: Packed, pool: Pool, use: Use) -> None:
-        super().__init__(number, operation, (packed.size, 0), pool, use)
+    def __init__(
+        self, number: int, operation: bytes, chunks: list[Bytes], pool: Pool, use: Use
+    ) -> None:
+        super().__init__(number, operation, (sum(map(len, chunks)), 0), pool, use)
         self._received = bytearray()
-        memory = self._source.memory.data if self._source else memoryview(self._data)
-        for offset, part in packed.parts:
-            if len(part) < PARALLEL_FROM:
-                memory[offset : offset + len(part)] = part
+        if not self._source:
+            self._data = b"".join(chunks)
+            return
+        rest = self._source.memory
+        for chunk in chunks:
+            copy, rest = rest[: len(chunk)], rest[len(chunk) :]
+            if len(chunk) < PARALLEL_FROM:
+                copy.data[:] = chunk
             else:
-                copy = np.frombuffer(memory, np.uint8, len(part), offset)
-                copy_in_parallel(copy, np.frombuffer(part, np.uint8))
+                copy_in_parallel(copy, np.frombuffer(chunk, np.uint8))
 
     def add(self, piece: Piece | Done) -> None:
         self._received += piece.data

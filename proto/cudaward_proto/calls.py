@@ -1,13 +1,14 @@
 """How a function's pickles and their buffers lie in a job's input, and in its reply."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 PROTOCOL = 5  # the first with buffers outside the pickle
 _ALIGNMENT = 64
-_COUNT = struct.Struct("<Q")
+_HEAD = struct.Struct("<3Q")
+_SIZE = struct.Struct("<Q")
 _REPLY = struct.Struct("<B?6xQ")  # the ending, whether the input is held, and the text's length
 
 Bytes = bytes | bytearray | memoryview
@@ -15,51 +16,37 @@ Bytes = bytes | bytearray | memoryview
 
 class Ending(IntEnum):
     RETURNED = 0
-    RAISED = 1  # the text is the traceback; there are no parts if the exception cannot be pickled
+    RAISED = 1  # the text is the traceback; the pickle is empty if the exception has none
     UNSENDABLE = 2  # the text says why the result cannot be pickled
-    PLAIN = 3  # it returned None or a number, whose bare pickle stands in place of the parts
+    PLAIN = 3  # it returned None or a number, whose bare pickle stands in place of a packed one
 
 
 _ENDINGS = tuple(Ending)
 
 
-class Packed(NamedTuple):
-    """Parts, each at an aligned offset, the first being the count and the sizes of the others."""
-
-    size: int
-    parts: list[tuple[int, Bytes]]
-
-    def copy_to(self, memory: memoryview) -> None:
-        for offset, part in self.parts:
-            memory[offset : offset + len(part)] = part
-
-
-class Reply(NamedTuple):
-    ending: Ending
-    text: str
-    packed: memoryview  # empty if it is in a parcel
-    holds_input: bool  # the function kept a view of it, so its segment must not be used again
+def pack(preface: bytes, pickled: Bytes, buffers: Sequence[Bytes]) -> list[Bytes]:
+    """Chunks to be laid end to end. Each buffer is aligned, and follows its size."""
+    chunks = [_HEAD.pack(len(preface), len(pickled), len(buffers)), preface, pickled]
+    end = _HEAD.size + len(preface) + len(pickled)
+    for buffer in buffers:
+        padding = -(end + _SIZE.size) % _ALIGNMENT
+        chunks += _SIZE.pack(len(buffer)) + bytes(padding), buffer
+        end += _SIZE.size + padding + len(buffer)
+    return chunks
 
 
-def pack(parts: list[Bytes]) -> Packed:
-    head = struct.pack(f"<{len(parts) + 1}Q", len(parts), *map(len, parts))
-    placed: list[tuple[int, Bytes]] = [(0, head)]
-    end = len(head)
-    for part in parts:
-        start = end + -end % _ALIGNMENT
-        placed.append((start, part))
-        end = start + len(part)
-    return Packed(end, placed)
-
-
-def unpack(memory: memoryview) -> list[memoryview]:
-    (count,) = _COUNT.unpack_from(memory)
-    parts, end = [], _COUNT.size * (count + 1)
-    for size in struct.unpack_from(f"<{count}Q", memory, _COUNT.size):
-        start = end + -end % _ALIGNMENT
+def unpack(memory: memoryview) -> tuple[memoryview, memoryview, list[memoryview]]:
+    """The preface, the pickle and the buffers."""
+    preface_size, pickle_size, count = _HEAD.unpack_from(memory)
+    middle = _HEAD.size + preface_size
+    end = middle + pickle_size
+    preface, pickled, buffers = memory[_HEAD.size : middle], memory[middle:end], []
+    for _ in range(count):
+        (size,) = _SIZE.unpack_from(memory, end)
+        start = end + _SIZE.size + -(end + _SIZE.size) % _ALIGNMENT
         end = start + size
-        parts.append(memory[start:end])
-    return parts
+        buffers.append(memory[start:end])
+    return preface, pickled, buffers
 
 
 def reply(ending: Ending, text: str, packed: Bytes, holds_input: bool) -> bytes:
@@ -67,10 +54,16 @@ def reply(ending: Ending, text: str, packed: Bytes, holds_input: bool) -> bytes:
     return b"".join((packed, encoded, _REPLY.pack(ending, holds_input, len(encoded))))
 
 
-def read_reply(data: memoryview) -> Reply:
+def read_reply(data: memoryview) -> tuple[Ending, str, memoryview, bool]:
+    """What `reply` was given.
+
+    The packed result is empty if it is in a parcel. If the function holds its input, having kept
+    a view of it, the input's segment must not be used again.
+    """
     ending, holds_input, length = _REPLY.unpack(data[-_REPLY.size :])
     end = len(data) - _REPLY.size - length
-    return Reply(_ENDINGS[ending], str(data[end : end + length], "utf-8"), data[:end], holds_input)
+    text = str(data[end : end + length], "utf-8") if length else ""
+    return _ENDINGS[ending], text, data[:end], holds_input
 
 
 supplies: dict[str, Callable[..., Any]] = {}  # filled by the worker

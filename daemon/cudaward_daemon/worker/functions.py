@@ -31,6 +31,7 @@ from cudaward_proto.text import byte_size
 
 _PARCEL_FROM = 256 << 10
 _CHECKED_FROM = 256 << 20
+_NOTHING = calls.pack(b"", b"", ())
 _fflush = ctypes.CDLL(None).fflush
 _unpickle_once = lru_cache(maxsize=256)(pickle.loads)
 _first_environment: dict[str, str] = {}
@@ -99,7 +100,7 @@ def call(
     pid, lent = os.getpid(), list[object]()
     calls.supplies["array"] = partial(_lend, device, places, lent)
     with device.own_code():
-        ending, text, parts = _run(calls.unpack(window))
+        ending, text, chunks = _run(*calls.unpack(window))
         if lent:
             script_state.forget(lent)
             lent.clear()
@@ -108,15 +109,16 @@ def call(
     del window, payload
     # What is returned may be a view of an argument, or of memory that the device was writing.
     if ending is Ending.PLAIN:
-        output, parcel = parts[0], None
+        output, parcel = chunks[0], None
     else:
-        output, parcel = _wrap(calls.pack(parts), operation.takes_parcel)
-    del parts
+        output, parcel = _wrap(chunks, operation.takes_parcel)
+    del chunks
     return calls.reply(ending, text, output, is_held() is not None), parcel
 
 
-def _run(parts: list[memoryview]) -> tuple[Ending, str, list[calls.Bytes]]:
-    surroundings, pickled, *buffers = parts
+def _run(
+    surroundings: memoryview, pickled: memoryview, buffers: list[memoryview]
+) -> tuple[Ending, str, list[calls.Bytes]]:
     classes: Sequence[type] = ()
     try:
         if (current := bytes(surroundings)) != _surroundings:
@@ -138,7 +140,7 @@ def _run(parts: list[memoryview]) -> tuple[Ending, str, list[calls.Bytes]]:
     try:
         return Ending.RETURNED, "", _pickle(result, classes)
     except Exception as error:
-        return Ending.UNSENDABLE, f"{type(error).__name__}: {error}", []
+        return Ending.UNSENDABLE, f"{type(error).__name__}: {error}", _NOTHING
 
 
 def _raised(error: BaseException, classes: Sequence[type]) -> tuple[Ending, str, list[calls.Bytes]]:
@@ -147,7 +149,7 @@ def _raised(error: BaseException, classes: Sequence[type]) -> tuple[Ending, str,
     try:
         return Ending.RAISED, text, _pickle(error, classes)
     except Exception:
-        return Ending.RAISED, text, []
+        return Ending.RAISED, text, _NOTHING
 
 
 def _take_surroundings(pickled: bytes) -> None:
@@ -190,31 +192,31 @@ def _pickle(value: object, classes: Sequence[type]) -> list[calls.Bytes]:
     pickler = _Pickler(file, calls.PROTOCOL, buffers.append)
     pickler.classes = classes
     pickler.dump(value)
-    return [file.getbuffer(), *(buffer.raw() for buffer in buffers)]
+    return calls.pack(b"", file.getbuffer(), [buffer.raw() for buffer in buffers])
 
 
-def _wrap(packed: calls.Packed, takes_parcel: bool) -> tuple[bytearray, int | None]:
-    size = packed.size
+def _wrap(chunks: list[calls.Bytes], takes_parcel: bool) -> tuple[bytes, int | None]:
+    size = sum(map(len, chunks))
     if size >= _CHECKED_FROM and size > (available := available_memory()):
         raise OutOfMemory(f"the result takes {byte_size(size)}, and {byte_size(available)} is free")
     if takes_parcel and size >= _PARCEL_FROM:
         with suppress(OSError):
-            return bytearray(), _parcel(packed)
+            return b"", _parcel(chunks, size)
     if size > MAX_PLAIN_BYTES:
         raise OutOfMemory(
             f"with no shared memory, a result is at most {byte_size(MAX_PLAIN_BYTES)}"
         )
-    output = bytearray(size)
-    packed.copy_to(memoryview(output))
-    return output, None
+    return b"".join(chunks), None
 
 
-def _parcel(packed: calls.Packed) -> int:
-    fd = segments.create(packed.size)
+def _parcel(chunks: list[calls.Bytes], size: int) -> int:
+    fd = segments.create(size)
     try:
-        memory = segments.map_lazily(fd, packed.size, writable=True)
+        memory = segments.map_lazily(fd, size, writable=True)
         segments.use_huge_pages(memory)
-        packed.copy_to(memory)
+        for chunk in chunks:
+            memory[: len(chunk)] = chunk
+            memory = memory[len(chunk) :]
     except BaseException:
         os.close(fd)
         raise
