@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -112,7 +112,7 @@ def same(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def functions(pool: Pool) -> Iterator[Target]:
+def functions(pool: Pool, of_the_script: Callable[[], int]) -> Iterator[Target]:
     time.sleep(1)  # for a spare to warm up
     with cudaward.connect("cpu") as client:
         spares = [each["pid"] for each in examine()["workers"] if each["role"] == "spare"]
@@ -122,7 +122,8 @@ def functions(pool: Pool) -> Iterator[Target]:
         yield Target("the first call", first, "takes the warm spare", "", pid in spares)
         big = np.random.default_rng(0).random(8 << 20)
         for name, call, expected, rounds, calls, limit in (
-            ("call of an empty function", (nothing,), 1, 20, 100, 1),
+            ("call of a module's empty function", (nothing,), 1, 30, 100, 1),
+            ("call of a script's empty function", (of_the_script,), 1, 30, 100, 1),
             ("call, 64 MiB in and out", (same, big), big, 9, 1, 0.1),
         ):
             contestants = {

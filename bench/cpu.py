@@ -13,6 +13,11 @@ from bench.measure import own_daemon, print_targets
 from bench.peers import Cudaward, Loky, Pool, Pyro
 
 
+def nothing() -> int:
+    """In `__main__`, so cudaward must send it by value."""
+    return 1
+
+
 def main() -> int:
     times: dict[str, dict[str, float]] = {}
     sections = {
@@ -20,7 +25,7 @@ def main() -> int:
         "throughput": lambda: calls.throughput(everyone, ours.client),
         "script": calls.first_result,
         "recovery": lambda: calls.recovery(everyone),
-        "functions": lambda: calls.functions(everyone[1]),
+        "functions": lambda: calls.functions(everyone[1], nothing),
         "elementwise": lambda: resident.elementwise(ours.client),
         "rebinding": lambda: resident.rebinding(ours.client),
         "scaling": lambda: resident.scaling(ours),

@@ -82,9 +82,10 @@ class Honest:
         return self.values(m, k), self.values(k, n)
 
     def product(self):
-        a, b = self.operands()
-        _check(self.gpu.matmul(a, b), a @ b)
-        self.count("products checked")
+        for _ in range(self.rng.choice((1, 1, 1, 8))):  # a run asks for an express lane
+            a, b = self.operands()
+            _check(self.gpu.matmul(a, b), a @ b)
+            self.count("products checked")
 
     def stacked_product(self):
         """Only the clients of the shared worker do this, so a hang can be aimed at it."""

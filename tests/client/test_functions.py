@@ -149,6 +149,40 @@ def test_a_scripts_globals_keep_what_the_worker_made_of_them(plain_machine):
     assert done.stdout == f"{first} {second}\n{third} None 10\n"
 
 
+def test_a_scripts_function_sees_each_change_to_what_it_is_made_of(plain_machine):
+    plain_machine.script("""
+        gpu = cudaward.connect()
+        import xml
+        scale, helper = 1, abs
+        def f(x, y=0, *, z=0):
+            return helper(scale * x) + y + z
+        def g():
+            return scale
+
+        assert [gpu.call(f, -1), gpu.call(f, -2), gpu.call(g)] == [1, 2, 1]
+        scale = 2
+        assert [gpu.call(g), gpu.call(f, -1)] == [2, 2]
+        scale = 1
+        assert gpu.call(f, np.array(-1)) == 1
+        scale = 1.0
+        assert type(gpu.call(g)) is float
+        helper, f.__defaults__ = int, (10,)
+        assert gpu.call(f, -1) == 9
+        f.__kwdefaults__["z"] = 100
+        assert gpu.call(f, -1) == 109
+        scale = [1]
+        assert gpu.call(g) == [1]
+        scale.append(2)
+        assert gpu.call(g) == [1, 2]
+        def uses_submodule():
+            return xml.sax.__name__
+        assert gpu.submit(uses_submodule).exception()
+        import xml.sax
+        assert gpu.call(uses_submodule) == "xml.sax"
+        assert [gpu.call(lambda n=n: n) for n in range(3)] == [0, 1, 2]
+    """)
+
+
 def test_an_exception_comes_back_with_its_traceback(client):
     def fail():
         raise KeyError("missing")

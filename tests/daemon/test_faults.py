@@ -146,3 +146,23 @@ def test_a_hung_job_is_reported_with_its_stacks_and_not_run_again(machine):
     assert crash.library.endswith("libcublas.so.13")
     assert any("blas.py" in frame for frame in crash.python_stack)
     assert_product(client.matmul(*pair(3)), *pair(3))
+
+
+def test_tiny_futures_share_one_upload_one_download_and_one_wait(machine):
+    client = machine.connect()
+    pairs = [pair(3, seed, dtype) for seed in range(5) for dtype in ("f2", "f4", "c16", "i4")]
+    pairs += [(random((3, 0)), random((0, 2))), (random((2, 1, 2, 3)), random((3, 3, 2)))]
+
+    def together():
+        with machine.frozen_worker():
+            futures = [client.submit(cudaward.matmul, *each) for each in pairs]
+            machine.await_pending(len(pairs))
+        for future, operands in zip(futures, pairs, strict=True):
+            assert_product(future.result(), *operands)
+
+    together()
+    calls = calls_made_by(machine, together)
+    once = ["cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2", "cuCtxSynchronize"]
+    assert [call for call in calls if "Gemm" not in call and "Launch" not in call] == once
+    machine.simulator.inject("fail", function="cublasGemmEx")
+    together()  # each is tried again alone

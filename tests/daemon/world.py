@@ -33,6 +33,7 @@ class Worker:
         self.world, self.number = world, number
         self.inbox, self.segments, self.slabs = deque(), set(), {}
         self.doom, self.is_private = None, False
+        self.lanes, self.is_stuck = set(), False  # in a product from one of them
         self._work = iter(())
 
     def step(self):
@@ -40,6 +41,8 @@ class Worker:
         if self.doom:
             self.world.end(self.number, self.doom)
             return True
+        if self.is_stuck:
+            return False
         if (did := next(self._work, None)) is not None:
             return did
         if not self.inbox:
@@ -61,6 +64,11 @@ class Worker:
             self.segments.add(tuple(message))
         elif isinstance(message, wire.Unmap):
             self.segments.remove(tuple(message))
+        elif isinstance(message, wire.OpenExpress):
+            self.lanes.add(message.client)
+        elif isinstance(message, wire.CloseExpress):
+            self.lanes.clear()
+            self._say(wire.ExpressClosed())
         elif isinstance(message, wire.OpenSlab):
             assert message.slab not in self.slabs
             self.slabs[message.slab] = world.contents[message.slab], message.writable
@@ -69,6 +77,7 @@ class Worker:
         elif isinstance(message, wire.MakeSlab):
             yield from self._make_slab(message)
         elif isinstance(message, wire.RunSteps):
+            assert not self.lanes
             for position, (operation, result, inputs, _) in enumerate(message.steps):
                 if (yield from self._run(operation, result, inputs)) is None:
                     self._say(wire.StepFailed(position, "RemoteError", "refused", None))
@@ -76,6 +85,7 @@ class Worker:
         else:
             assert message.target is None or (message.client, message.target) in self.segments
             assert self.is_private or not message.own_code
+            assert message.reads is None or not self.lanes
             world.runs.append(message.job)
             reads = message.reads or ()
             written = reads[0] if message.own_code and reads else message.result

@@ -89,7 +89,7 @@ def test_nvrtc_finds_its_builtins_and_compiles_for_every_gpu_that_we_say_it_know
         known = compiler._architectures(nvrtc, compiler.version_of(nvrtc))
         source = "__global__ void f() {}"
         return {
-            each: compiler.compile_image(nvrtc, "f.cu", source, (), divmod(each, 10))
+            each: compiler.compile_program(nvrtc, "f.cu", source, (), divmod(each, 10)).image
             for each in (*known, 99)
         }
 

@@ -45,13 +45,15 @@ def on_copied(state: State, job: Job, request: Publish, block: Block) -> Done:
 
 def look_up(state: State, job: Job, request: Lookup) -> None:
     device = job.client.station.device
-    if request.version is None:
-        found = device.names.get(request.name)
-        absence = _unknown(state, request.name)
+    name, version = request.name, request.version
+    outcome: Done | Fault
+    if found := device.names.get(name) if version is None else device.versions.get(version):
+        outcome = _hand_out(state, job, request.result, found)
+    elif version is None:
+        outcome = _unknown(state, name)
     else:
-        found = device.versions.get(request.version)
-        absence = Fault("ArrayLost", f"that version of {request.name!r} is no longer published")
-    faults.finish(state, job, _hand_out(state, job, request.result, found) if found else absence)
+        outcome = Fault("ArrayLost", f"that version of {name!r} is no longer published")
+    faults.finish(state, job, outcome)
 
 
 def withdraw(state: State, job: Job, request: Unpublish) -> None:

@@ -17,7 +17,9 @@ def with_entry(
     env: Mapping[str, str], variable: str, entry: str, *, first: bool = False, separator: str = ":"
 ) -> Changes:
     """Last, unless it has a copy to beat, so that it shadows nothing that is found today."""
-    others = [each for each in entries(env, variable) if each != entry]
+    # On Windows a colon follows a drive's letter.
+    old = env.get(variable, "").split(";") if separator == ";" else entries(env, variable)
+    others = [each for each in old if each not in (entry, "")]
     return {variable: separator.join([entry, *others] if first else [*others, entry])}
 
 

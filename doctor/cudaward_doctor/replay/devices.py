@@ -15,14 +15,13 @@ from pathlib import Path
 
 from cudaward_doctor import hardware, installed, load_failures
 from cudaward_doctor.installed import names, variables
-from cudaward_doctor.releases import DRIVER
+from cudaward_doctor.releases import driver_file
 from cudaward_doctor.replay.case import GPU_WORDS, Case, Lead, Rank, loaded_by, with_evidence
 from cudaward_doctor.watch.outcome import Outcome
 from cudaward_proto.report import Finding, Fix
 
 _PROBE = Path(__file__).with_name("driver_probe.py")
 _PROBE_SECONDS = 30
-_DRIVER = "libcuda.dylib" if sys.platform == "darwin" else DRIVER
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _STUB, _TOO_OLD, _NO_DEVICE = 34, 35, 100
 _STATUS_NAMES = {
@@ -137,7 +136,7 @@ def _of_driver(case: Case, process: Outcome) -> Iterator[Lead]:
 def _stub(case: Case, process: Outcome, driver: str, evidence: list[str]) -> Lead:
     env = case.environment(process)
     if not any(map(case.has_failed, case.processes)) and not hardware.nvidia_gpus():
-        copies = installed.copies_of(_DRIVER, case.surroundings(process))
+        copies = installed.copies_of(Path(driver_file()).name, case.surroundings(process))
         if all(
             copy.is_stub or copy.fault or os.path.samefile(copy.path, driver) for copy in copies
         ):
@@ -259,5 +258,5 @@ def _sign_of_a_gpu(case: Case, process: Outcome) -> str | None:
         with suppress(OSError, subprocess.SubprocessError):
             if _ask([smi, "-L"], env).returncode == 0:
                 return "nvidia-smi works."
-    count = _first_calls(env, _DRIVER).get("cuDeviceGetCount")
+    count = _first_calls(env, driver_file()).get("cuDeviceGetCount")
     return f"The driver works, and sees {count} GPU{'s' * (count > 1)}." if count else None

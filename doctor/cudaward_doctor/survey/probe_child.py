@@ -17,7 +17,7 @@ from typing import Any
 
 from cudaward_doctor.watch import child
 from cudaward_kernels.cuda import cudnn_table, table
-from cudaward_kernels.cuda.compiler import compile_image
+from cudaward_kernels.cuda.compiler import compile_program
 from cudaward_kernels.cuda.library import CudaError, Library, LibraryError, fetch
 from cudaward_kernels.cuda.table import DevicePointer, Handle
 from cudaward_proto.errors import CompileError
@@ -146,7 +146,7 @@ class Probe:
             major, minor = c_int(), c_int()
             nvrtc.step("nvrtcVersion")(byref(major), byref(minor))
             self.facts["version"] = f"{major.value}.{minor.value}"
-            image = compile_image(nvrtc, "probe.cu", _KERNEL, (), self._capability)
+            image = compile_program(nvrtc, "probe.cu", _KERNEL, (), self._capability).image
             self.facts["did"] = "compiled a kernel"
             if (driver := self._gpu) is None:
                 return

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cudaward_kernels.cpu import arrays, nn
+from cudaward_kernels.cpu.elements import stored, values
 from cudaward_kernels.cpu.slabs import HostSlabs
 from cudaward_kernels.device import Buffer, Routine
 from cudaward_proto.errors import CompileError
@@ -43,7 +44,7 @@ class CpuDevice:
         if operation.b_transposed:
             b = b.swapaxes(-1, -2)
         if operation.dtype == "bfloat16":
-            np.matmul(_widen_bfloat16(a), _widen_bfloat16(b), out=c)
+            np.matmul(values(a, "bfloat16"), values(b, "bfloat16"), out=c)
         elif operation.dtype == "float16":
             # NumPy sums float16 in float32 too, but in a loop that is 100 times slower than BLAS.
             c[...] = np.matmul(a.astype(np.float32), b.astype(np.float32))
@@ -106,15 +107,8 @@ class CpuDevice:
 @lru_cache(maxsize=1024)
 def _layout(operation: Matmul) -> tuple[Shape, Shape, Shape, np.dtype[Any], np.dtype[Any], int]:
     m, n, k = operation.m, operation.n, operation.k
-    # The worker's Python need not have ml_dtypes.
-    dtype = np.dtype("uint16" if operation.dtype == "bfloat16" else operation.dtype)
+    dtype = stored(operation.dtype)
     a_shape = operation.a_batch + ((k, m) if operation.a_transposed else (m, k))
     b_shape = operation.b_batch + ((n, k) if operation.b_transposed else (k, n))
     c_shape = (*operation.batch, m, n)
     return a_shape, b_shape, c_shape, dtype, np.dtype(operation.result_dtype), operation.b_offset
-
-
-def _widen_bfloat16(bits: NDArray[np.uint16]) -> NDArray[np.float32]:
-    """A bfloat16 is the high half of a float32."""
-    widened: NDArray[np.uint32] = np.left_shift(bits, 16, dtype=np.uint32)
-    return widened.view(np.float32)

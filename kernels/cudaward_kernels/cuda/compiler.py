@@ -30,12 +30,6 @@ class Compiled(NamedTuple):
     symbols: tuple[str, ...]  # one for each name expression
 
 
-def compile_image(
-    nvrtc: Library, name: str, source: str, options: Sequence[str], capability: tuple[int, int]
-) -> bytes:
-    return compile_program(nvrtc, name, source, options, capability).image
-
-
 def compile_program(
     nvrtc: Library,
     name: str,
