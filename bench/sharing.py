@@ -55,7 +55,7 @@ def order(links: list[Connection], appetites: list[tuple[int, int]], seconds: fl
         link.send((*appetite, start, start + seconds))
 
 
-def jobs_a_second(links: list[Connection], size: int, seconds: float = 1.0) -> float:
+def jobs_a_second(links: list[Connection], size: int, seconds: float = 0.6) -> float:
     order(links, [(size, 1)] * len(links), seconds)
     return sum(link.recv() for link in links) / seconds
 
@@ -67,7 +67,7 @@ def crowds() -> Iterator[Target]:
         served = sum(link.recv() > 0 for link in links)
         yield Target("256 clients at once", f"{served} served", "", "all", served == 256)
         for size in (4, 256):
-            rounds = [[jobs_a_second(links[:n], size) for n in (1, 8, 64)] for _ in range(3)]
+            rounds = [[jobs_a_second(links[:n], size) for n in (1, 8, 64)] for _ in range(7)]
             one, *many = map(statistics.median, zip(*rounds, strict=True))
             for count, total in zip((8, 64), many, strict=True):
                 work = f"{count} clients, {size}x{size}"

@@ -15,7 +15,7 @@ import numpy as np
 
 from cudaward import _registry
 from cudaward._launch import join_daemon, portable_environment, wheel_folders
-from cudaward._matmul import prepare_matmul
+from cudaward._matmul import Call, prepare_matmul
 from cudaward._options import find_machine, make_hello
 from cudaward._registry import Device
 from cudaward._session import Session
@@ -55,8 +55,7 @@ class Client(Executor):
         """`numpy.matmul(a, b)`, computed on this client's device. See `cudaward.matmul`."""
         if (type(a) is not np.ndarray or type(b) is not np.ndarray) and _any_resident(a, b):
             return _resident_matmul(a, b, tf32=tf32)
-        call = prepare_matmul(a, b, tf32=tf32)
-        return self._live_session().multiply(call)
+        return self._multiply(prepare_matmul(a, b, tf32=tf32))
 
     def asarray(
         self, values: Any, /, dtype: DTypeLike | None = None, *, copy: bool | None = None
@@ -166,6 +165,13 @@ class Client(Executor):
         state = ", closed" if self._closed else ""
         return f"<cudaward.Client on {self.device.kind} ({self.device.name}){state}>"
 
+    def _multiply(self, call: Call) -> Any:
+        session = self._session
+        if session and not self._closed and (product := session.express.multiply(call)) is not None:
+            return product
+        session = self._live_session()
+        return session.run(product_ticket(session.next_number(), call, session.pool))
+
     def _forget_session(self) -> None:
         self._lock = threading.Lock()
         self._session: Session | None = None
@@ -232,7 +238,7 @@ def matmul(a: ArrayLike, b: ArrayLike, /, *, tf32: bool = False) -> Any:
     if (type(a) is not np.ndarray or type(b) is not np.ndarray) and _any_resident(a, b):
         return _resident_matmul(a, b, tf32=tf32)
     call = prepare_matmul(a, b, tf32=tf32)  # bad arguments start no daemon
-    return _registry.default_client()._live_session().multiply(call)
+    return _registry.default_client()._multiply(call)
 
 
 def _any_resident(*operands: Any) -> bool:

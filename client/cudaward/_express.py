@@ -1,15 +1,18 @@
 """A socket straight to the worker, for a run of quick products. It saves two hops of four.
 
 Whatever goes wrong here, the product is sent again through the broker, whose rules then hold.
+It goes with a new ticket, since the worker may yet write to the segments of the first.
 """
 
 import select
 import socket
 import threading
 from collections.abc import Callable
-from math import inf
+from typing import Any
 
-from cudaward._ticket import SHARED_FROM, Ticket
+from cudaward._matmul import Call
+from cudaward._pool import Pool
+from cudaward._ticket import SHARED_FROM, product_ticket
 from cudaward_proto import link, system
 from cudaward_proto.messages import MAX_QUICK_BYTES, AskExpress, Done, Message
 from cudaward_proto.spin import Spinner
@@ -20,28 +23,31 @@ _BUFFER_SIZE = 128 << 10  # holds any message whole; macOS would give 8 KiB
 
 
 class Express:
-    def __init__(self, tell_daemon: Callable[[Message, int | None], None], is_usable: bool) -> None:
-        self._tell_daemon = tell_daemon
+    def __init__(self, pool: Pool, tell_daemon: Callable[[Message, int | None], None]) -> None:
+        self._pool, self._tell_daemon = pool, tell_daemon
         self._lock = threading.Lock()
         self._lane: _Lane | None = None
-        self._detour = _FIRST_DETOUR
-        self._detour_left = _FIRST_DETOUR if is_usable else inf
+        self._detour = self._detour_left = _FIRST_DETOUR
+        self._is_closed = False
 
-    def is_due(self, ticket: Ticket) -> bool:
-        """Call once for each product."""
-        if ticket.size > MAX_QUICK_BYTES or ticket.plain_size >= 2 * SHARED_FROM:
-            return False
-        self._detour_left -= 1
-        return self._detour_left < 0 and not self._lock.locked()
-
-    def ask(self, ticket: Ticket, token: bytes) -> Done | None:
-        """After None the ticket is spent, since the worker may yet write to its segments."""
+    def multiply(self, call: Call) -> Any:
+        """The product, or None if it must take the broker."""
+        plan = call[0]
+        if self._is_closed or plan.input_size + plan.output_size > MAX_QUICK_BYTES:
+            return None
+        if self._detour_left > 0 or self._lock.locked():
+            self._detour_left -= 1
+            return None
+        # A lane is one client's and holds one job at a time, so it needs no session and no number.
+        ticket = product_ticket(0, call, self._pool)
+        if ticket.plain_size >= 2 * SHARED_FROM:
+            return None
+        (frame,) = ticket.frames(b"")
         with self._lock:
             # An interrupted call drops the lane, so no later one can get its answer.
             lane, self._lane = self._lane, None
             try:
                 lane = lane or self._open()
-                (frame,) = ticket.frames(token)
                 answer = lane.ask(frame)
                 self._lane = lane
             except (OSError, EOFError):
@@ -50,16 +56,17 @@ class Express:
                 self._detour = self._detour_left = _FIRST_DETOUR if was_worthwhile else longer
                 return None
             finally:
-                if lane and not self._lane:
+                if lane and (self._is_closed or not self._lane):
                     lane.close()
         if type(answer) is Done:
-            return answer
+            return ticket.result(answer)
         ticket.give_back()  # most likely the worker has yet to be given them, by the broker
         return None
 
     def close(self) -> None:
-        lane, self._lane = self._lane, None
-        if lane:
+        """For good. A lane that is in use is closed by its user."""
+        self._is_closed = True
+        if lane := self._lane:
             lane.close()
 
     def _open(self) -> "_Lane":

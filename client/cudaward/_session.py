@@ -21,9 +21,8 @@ from cudaward._courier import Courier
 from cudaward._express import Express
 from cudaward._future import JobFuture
 from cudaward._lane import Lane, Lanes
-from cudaward._matmul import Call
 from cudaward._pool import Pool
-from cudaward._ticket import SHARED_FROM, Errand, Ticket, product_ticket
+from cudaward._ticket import SHARED_FROM, Errand, Ticket
 from cudaward_proto.control import Control, NoDaemon
 from cudaward_proto.errors import DaemonUnavailable, Error, OutOfMemory
 from cudaward_proto.messages import (
@@ -70,7 +69,9 @@ class Session:
         self._callers: set[int] = set()
         self._lanes = Lanes(self._dial, self.require_responsive_daemon)
         self._decoders: dict[int, codecs.IncrementalDecoder] = {}
-        self._express = Express(self._tell_daemon, is_usable=bool(paths) and not hello.timeout)
+        self.express = Express(self.pool, self._tell_daemon)
+        if hello.timeout or not paths:
+            self.express.close()
         first_line = Lane(control, self.require_responsive_daemon, self._control_lock)
         self.courier = Courier(self, first_line)
         _process.enlist(self)
@@ -86,21 +87,6 @@ class Session:
             return not self._hang_up.poll(0)
         except RuntimeError:  # another thread is asking
             return True
-
-    def multiply(self, call: Call) -> Any:
-        number = self.next_number()
-        ticket = product_ticket(number, call, self.pool)
-        if self._express.is_due(ticket):
-            try:
-                self._callers.add(number)
-                if done := self._express.ask(ticket, self.token):
-                    return ticket.result(done)
-                return self.run(product_ticket(number, call, self.pool))
-            finally:
-                self._callers.discard(number)
-                if self.closing or self.has_ended:
-                    self._after_last_call()
-        return self.run(ticket)
 
     def run(self, ticket: Ticket) -> Any:
         is_in_order = (ticket.use is None and not self.has_blocks) or self.courier.is_idle
@@ -125,8 +111,10 @@ class Session:
             if lane is not None:
                 self._lanes.close(lane)
                 self.cancel(number)
-            if self.closing or self.has_ended:
-                self._after_last_call()
+            if self.has_ended:
+                self._lanes.close_idle()
+            elif self.closing:
+                self.courier.wake()
         return self.result(ticket, reply)
 
     def run_by_courier(self, ticket: Ticket) -> Any:
@@ -235,7 +223,8 @@ class Session:
 
     def release(self) -> None:
         """The courier's last act."""
-        self._close_idle_lanes()
+        self._lanes.close_idle()
+        self.express.close()
         self.pool.close()
         with self._control_lock:
             self._control.close()
@@ -272,16 +261,6 @@ class Session:
     def _dial(self) -> Control | None:
         return Control(self.paths) if self.paths and self._is_still_there() else None
 
-    def _after_last_call(self) -> None:
-        if self.has_ended:
-            self._close_idle_lanes()
-        else:
-            self.courier.wake()
-
-    def _close_idle_lanes(self) -> None:
-        self._lanes.close_idle()
-        self._express.close()
-
     def drop_after_fork(self) -> None:
         """Let go of the parent's connection without a word to the daemon."""
         self.has_ended = True
@@ -291,4 +270,4 @@ class Session:
         self._control.close()
         self.courier.drop_after_fork()
         self._lanes.drop_after_fork()
-        self._express.close()
+        self.express.close()

@@ -23,7 +23,7 @@ from tests.products import DTYPES, assert_product, pair
 def get_going(client, size=3):
     def has_a_lane():
         client.matmul(*pair(size))
-        lane = client._session._express._lane
+        lane = client._session.express._lane
         return lane and lane.answers > 2
 
     eventually(has_a_lane, "an express lane")
@@ -100,7 +100,7 @@ def test_no_answer_is_wrong_while_lanes_open_and_close_and_workers_die(machine):
         runs = [threads.submit(run, client, n) for n, client in enumerate([*clients, clients[0]])]
         try:
             for turn in range(8):
-                eventually(lambda: any(each._session._express._lock.locked() for each in clients))
+                eventually(lambda: any(each._session.express._lock.locked() for each in clients))
                 time.sleep(0.05)
                 if turn % 2:
                     assert other.asarray([turn]).get() == turn

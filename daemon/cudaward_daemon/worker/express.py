@@ -3,13 +3,15 @@
 No failure is explained here. The client asks the broker, and gets the error from there.
 """
 
+import os
 import selectors
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 from operator import attrgetter
-from time import perf_counter
+from time import perf_counter, sleep
 
 from cudaward_daemon.descriptors import is_reserved
 from cudaward_daemon.worker.running import Runner
@@ -27,6 +29,10 @@ from cudaward_proto.spin import Spinner
 
 _SLICE_SECONDS = 300e-6  # then it is seen again who waits
 _REPORT_SECONDS = 0.02
+# Where this many clients compete for the cores, requests are left to gather. Woken for each one,
+# the worker would start with cold caches, and take twice as long.
+_CROWD = 8 * (os.cpu_count() or 1)
+_GATHER_SECONDS = 400e-6
 _BY_TURN = attrgetter("turn")
 
 
@@ -71,44 +77,51 @@ class Express:
 
     def serve(self, patience: float | None) -> bool:
         """Until the broker speaks, or False after so many seconds with nothing to do."""
-        select = self._selector.select
         while True:
-            ready = self._spinner.until(select) if self.lanes else None
-            ready = ready or select(_REPORT_SECONDS if self._unreported else patience)
+            ready = self._wait(patience)
             if not (ready or self._unreported):
                 return False
             waiting = [key.data for key, _ in ready if key.data]
-            waiting.sort(key=_BY_TURN)
-            began = now = perf_counter()
-            for lane in waiting:
-                now = self._serve(lane, now)
-                if now > began + _SLICE_SECONDS:
-                    break
-            if now >= self._report_at or not self.lanes:
+            self._serve_a_slice(waiting)
+            if perf_counter() >= self._report_at or not self.lanes:
                 self._report()
             if len(waiting) < len(ready):
                 return True
 
-    def _serve(self, lane: _Lane, began: float) -> float:
-        """When it was done."""
-        try:
-            if not (messages := lane.reader.read()):
-                return began
-            (job,) = messages
-            answer = self._answer(lane, job)
-            if link.send_some(lane.socket, answer, None) < len(answer):
-                raise BlockingIOError  # no client is waited for
-        except (EOFError, OSError, ProtocolError, ValueError):
-            self._drop(lane)
-        now = perf_counter()
-        if lane.turn > self._turn:
-            self._turn = lane.turn
-        lane.turn = self._turn + now - began
-        lane.seconds += now - began
-        if not self._unreported:
-            self._report_at = now + _REPORT_SECONDS
-        self._unreported.add(lane)
-        return now
+    def _wait(self, patience: float | None) -> list[tuple[selectors.SelectorKey, int]]:
+        select, at_work, ready = self._selector.select, len(self._unreported), None
+        if at_work == 1:  # with more, polling would take a core from them
+            ready = self._spinner.until(select)
+        elif at_work > _CROWD and not (ready := select(0)):
+            sleep(_GATHER_SECONDS)
+        return ready or select(_REPORT_SECONDS if at_work else patience)
+
+    def _serve_a_slice(self, waiting: list[_Lane]) -> None:
+        """The answers leave together, since a client that wakes may take this core."""
+        answers = []
+        began = now = perf_counter()
+        for lane in sorted(waiting, key=_BY_TURN):
+            try:
+                if messages := lane.reader.read():
+                    (job,) = messages
+                    answers.append((lane, self._answer(lane, job)))
+            except (EOFError, OSError, ProtocolError, ValueError):
+                self._drop(lane)
+            before, now = now, perf_counter()
+            if lane.turn > self._turn:
+                self._turn = lane.turn
+            lane.turn = self._turn + now - before
+            lane.seconds += now - before
+            if not self._unreported:
+                self._report_at = now + _REPORT_SECONDS
+            self._unreported.add(lane)
+            if now > began + _SLICE_SECONDS:
+                break
+        for lane, answer in answers:
+            with suppress(OSError):
+                if link.send_some(lane.socket, answer, None) == len(answer):
+                    continue
+            self._drop(lane)  # no client is waited for
 
     def _answer(self, lane: _Lane, job: Message) -> bytes:
         if type(job) is not Job or job.use or job.input_size + job.output_size > MAX_QUICK_BYTES:
