@@ -47,10 +47,15 @@ def test_the_demo(machine):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/guide.md", "docs/doctor.md", "docs/sharing.md"]
+    "page",
+    [
+        *("README.md", "docs/guide.md", "docs/doctor.md", "docs/explain.md", "docs/sharing.md"),
+        pytest.param("docs/simulator.md", marks=pytest.mark.simulator),
+    ],
 )
 def test_the_python_in_the_docs_runs(plain_machine, page):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert snippets
-    done = plain_machine.run(sys.executable, "-c", "\n".join(snippets))
+    program = "\n".join([f"import sys; sys.path.append({str(ROOT)!r})", *snippets])
+    done = plain_machine.run(sys.executable, "-c", program)
     assert done.returncode == 0, done.stderr

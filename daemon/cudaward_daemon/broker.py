@@ -37,6 +37,7 @@ from cudaward_proto.spin import Spinner
 
 _FRAMES_PER_TURN = 8  # then workers and the control socket get theirs
 _MAX_WAIT = 3600.0
+_COLLECTING_SECONDS = 1.0  # at a stop, for clients to fetch their functions' last results
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ class Broker:
             residence.control_listener, selector, self._handle, self._on_request, self._status
         )
         self._replies = Replies(self._try_send, self._callers.expel)
-        self._finished = False
+        self._leave_by = inf
         self._signals, self._signalled = socket.socketpair()
         self._obey: dict[type, Callable[..., events.Event | None]] = {
             events.Reply: self._replies.add,
@@ -86,8 +87,10 @@ class Broker:
             retry_at = self._flush_replies(now) if self._replies.backlogs else inf
             if supervisor.unflushed:
                 supervisor.flush()
-            if self._finished:
-                break
+            if self._leave_by != inf:
+                if now >= self._leave_by or not self._callers.owes_a_parcel():
+                    break
+                retry_at = min(retry_at, self._leave_by)
             seconds = 0 if router.needs_a_look else min(state.wake_at, retry_at) - now
             ready = spinner.until(select) if seconds > 0 else None
             ready = ready or select(min(seconds, _MAX_WAIT))
@@ -146,8 +149,6 @@ class Broker:
         if type(event) is events.ClientLeft:
             self._replies.forget(event.client)
             self._supervisor.silence(set())  # the next flush silences those that still must be
-        elif type(event) is events.StopAsked:
-            self._callers.stop_listening()
         for consequence in consequences:
             self._handle(consequence)
 
@@ -185,7 +186,7 @@ class Broker:
         return None
 
     def _exit(self) -> None:
-        self._finished = True
+        self._leave_by = min(self._leave_by, monotonic() + _COLLECTING_SECONDS)
 
     def _status(self) -> dict[str, Any]:
         self._state.now = monotonic()

@@ -112,10 +112,8 @@ class Callers:
             self.tell(client, to_message(None, error))
             self._drop(caller)
 
-    def stop_listening(self) -> None:
-        if self._listener.fileno() >= 0:
-            self._selector.unregister(self._listener)
-            self._listener.close()
+    def owes_a_parcel(self) -> bool:
+        return any(caller.parcels or caller.channel.outbox for caller in self._callers.values())
 
     def _accept(self) -> None:
         try:

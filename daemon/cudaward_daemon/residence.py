@@ -58,7 +58,6 @@ class Residence:
         if control and paths.control_socket in self._names:
             # This link stays: it is how the next client wakes the service.
             _link(paths.service_control_socket, control)
-            self.control_listener = _LentListener(control, paths.control_socket)
 
     def listen(self) -> None:
         self.job_listener.listen(_BACKLOG)
@@ -78,19 +77,6 @@ class Residence:
         if not lent or _link(path, lent):
             self._names.append(path)
         return listener
-
-
-class _LentListener(socket.socket):
-    """Closing it refuses nobody, as the manager has a copy. So the link to it goes too."""
-
-    def __init__(self, lent: socket.socket, link: Path) -> None:
-        super().__init__(fileno=lent.detach())
-        self._link = link
-
-    def close(self) -> None:
-        if self.fileno() >= 0 and self._link.is_symlink():
-            self._link.unlink(missing_ok=True)
-        super().close()
 
 
 def _bind(path: Path) -> socket.socket:

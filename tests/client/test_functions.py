@@ -254,6 +254,21 @@ def test_a_thread_that_prints_after_its_call_holds_up_no_later_one(plain_machine
     assert client.submit(print, "next").result(60) is None
 
 
+def test_a_big_result_that_comes_during_a_stop_is_not_lost(plain_machine, tmp_path):
+    def late(signal_file):
+        while not signal_file.exists():
+            time.sleep(0.01)
+        return np.arange(1 << 20)
+
+    future = plain_machine.connect().submit(late, tmp_path / "go")
+    eventually(future.running)
+    stop = plain_machine.start(sys.executable, "-m", "cudaward_cli", "stop")
+    eventually(lambda: "the daemon is stopping" in plain_machine.status()["problems"])
+    (tmp_path / "go").touch()
+    assert np.array_equal(future.result(), np.arange(1 << 20))
+    assert stop.wait() == 0
+
+
 def test_a_call_takes_any_number_of_views(client):
     x = client.asarray(np.arange(17_000))
     assert client.call(lambda views: int(sum(views)), list(x)) == 17_000 * 16_999 // 2

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import sys
 from pathlib import Path
 
@@ -17,6 +18,14 @@ from tests.machine import eventually, segments_mapped
 from tests.remote.sshd import ADDRESS
 
 rng = np.random.default_rng(0)
+
+
+def test_the_manuals_snippet(pair):
+    page = (Path(__file__).parents[2] / "docs/remote.md").read_text()
+    (snippet,) = re.findall(r"(?s)```python\n(.*?)```", page)
+    names = {"cudaward": cudaward, "a": [2], "b": [3]}
+    exec(snippet.replace("ssh://gpu-box", ADDRESS), names)
+    assert names["c"] == 6
 
 
 def test_products_futures_and_arrays(pair):
@@ -39,6 +48,9 @@ def test_a_gpu_there_and_none_here(simulated_pair):
     gpu, a = simulated_pair.connect(), rng.integers(9, size=(300, 300)).astype(np.float32)
     assert gpu.device.kind == "gpu"
     assert np.array_equal(gpu.matmul(a, a[0]), a @ a[0])
+    x = gpu.asarray(a[0, :32])
+    gpu.kernel("__global__ void twice(float* p) { p[threadIdx.x] *= 2; }", "twice")(1, 32, (x,))
+    assert np.array_equal(x.get(), 2 * a[0, :32])
 
 
 def test_functions_run_in_the_far_environment(pair, capsys):

@@ -61,7 +61,7 @@ def _problems(state: State) -> list[str]:
         served = set(state.devices)
         if not served or (served == {CPU} and failure.cause not in _NO_GPU):
             problems.append(f"the latest client got no device: {failure.summary} [{failure.cause}]")
-    return problems
+    return ["the daemon is stopping"] if state.stopping else problems
 
 
 def _device_names(state: State) -> dict[str, str]:
