@@ -167,7 +167,7 @@ class Client(Executor):
 
     def _multiply(self, call: Call) -> Any:
         session = self._session
-        if session and not self._closed and (product := session.express.multiply(call)) is not None:
+        if session and not self._closed and (product := session.multiply(call)) is not None:
             return product
         session = self._live_session()
         return session.run(product_ticket(session.next_number(), call, session.pool))

@@ -28,7 +28,7 @@ Pickled = tuple[calls.Bytes, Sequence[calls.Bytes], tuple[Block, ...], Sequence[
 def pickle_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pickled:
     """cloudpickle takes as long as all the rest of a short call, so it does only what it must."""
     is_plain = _PLAIN.issuperset(map(type, args)) and _PLAIN.issuperset(map(type, kwargs.values()))
-    sent = function if _goes_by_name(function) else _kept_pickle(function, is_plain)
+    sent = function if _goes_by_name(function) else _kept_pickles(function)
     if is_plain and sent is not None:
         return pickle.dumps((sent, args, kwargs, ()), calls.PROTOCOL), (), (), ()
     pickler = _Pickler()
@@ -48,48 +48,48 @@ def _goes_by_name(value: Any) -> bool:
 
 
 class _Memo:
-    """The latest pickle of a function with this code, and every object that went into it."""
+    """The latest pickles of a function with this code, and every object that went into them."""
 
     def __init__(self, code: CodeType) -> None:
         self.names = tuple(set(_globals_in(code)))
-        self.latest: tuple[list[Any], int, bytes] = [], 0, b""
+        self.latest: tuple[list[Any], int, tuple[bytes, bytes]] = [], 0, (b"", b"")
 
 
 _memo_for = lru_cache(maxsize=256)(_Memo)
 
 
-def _kept_pickle(function: Any, has_plain_arguments: bool) -> bytes | None:
-    """It and the globals that it names, if all that it is made of is unchangeable or goes by name.
+def _kept_pickles(function: Any) -> tuple[bytes, bytes] | None:
+    """Of a script's function and of the globals that it names, if none of these can change.
 
-    The worker keeps what it unpickles from this, too.
+    The worker unpickles the first once. The second may name what it has reloaded since.
     """
-    if type(function) is not FunctionType or function.__closure__ or function.__dict__:
+    if (
+        type(function) is not FunctionType
+        or function.__globals__ is not vars(sys.modules["__main__"])
+        or function.__closure__
+        or function.__dict__
+        or cloudpickle.list_registry_pickle_by_value()
+    ):
         return None
-    namespace = function.__globals__
-    if not has_plain_arguments and namespace is not vars(sys.modules["__main__"]):
-        return None  # it must share one pickle, and so its globals, with functions among them
-    if cloudpickle.list_registry_pickle_by_value():
-        return None
-    memo = _memo_for(function.__code__)
-    made_of = [namespace.get(name, _ABSENT) for name in memo.names]
-    made_of += function.__name__, function.__qualname__, function.__module__, function.__doc__
-    made_of += function.__defaults__ or ()
-    for mapping in (function.__kwdefaults__, function.__annotations__):
-        if mapping:
-            made_of += (*mapping, *mapping.values())
-    made_of += function.__code__, namespace
+    namespace, memo = function.__globals__, _memo_for(function.__code__)
+    named = [namespace.get(name, _ABSENT) for name in memo.names]
+    own = [function.__name__, function.__qualname__, function.__module__, function.__doc__]
+    own += function.__defaults__ or ()
+    if keywords := function.__kwdefaults__:
+        own += *keywords, *keywords.values()
+    made_of = [*named, *own, *function.__annotations__.values(), function.__code__]
     # A pickle lists the submodules that the function uses, of those imported by then.
-    known, modules, pickled = memo.latest
+    known, modules, pickles = memo.latest
     if modules == len(sys.modules) and len(known) == len(made_of) and all(map(is_, known, made_of)):
-        return pickled
-    if not all(map(_is_constant, made_of[:-2])):
+        return pickles
+    if not (_PLAIN.issuperset(map(type, own)) and all(map(_is_constant, made_of[:-1]))):
         return None
-    named = {name: namespace[name] for name in memo.names if name in namespace}
-    pickled = bytes(_Pickler().of((function, named))[0])
-    if len(pickled) > _LARGEST_KEPT:
+    present = {k: v for k, v in zip(memo.names, named, strict=True) if v is not _ABSENT}
+    pickles = bytes(_Pickler().of(function)[0]), cloudpickle.dumps(present) if present else b""
+    if len(pickles[0]) > _LARGEST_KEPT:
         return None
-    memo.latest = made_of, len(sys.modules), pickled
-    return pickled
+    memo.latest = made_of, len(sys.modules), pickles
+    return pickles
 
 
 def _is_constant(value: Any) -> bool:

@@ -21,8 +21,9 @@ from cudaward._courier import Courier
 from cudaward._express import Express
 from cudaward._future import JobFuture
 from cudaward._lane import Lane, Lanes
+from cudaward._matmul import Call
 from cudaward._pool import Pool
-from cudaward._ticket import SHARED_FROM, Errand, Ticket
+from cudaward._ticket import SHARED_FROM, Errand, Ticket, product_ticket
 from cudaward_proto.control import Control, NoDaemon
 from cudaward_proto.errors import DaemonUnavailable, Error, OutOfMemory
 from cudaward_proto.messages import (
@@ -87,6 +88,20 @@ class Session:
             return not self._hang_up.poll(0)
         except RuntimeError:  # another thread is asking
             return True
+
+    def multiply(self, call: Call) -> Any:
+        """None if the daemon has gone, and has not been given the product."""
+        number = self.next_number()
+        try:
+            self._callers.add(number)
+            product = self.express.multiply(call)
+            if product is None and self.is_alive():
+                return self.run(product_ticket(number, call, self.pool))
+            return product
+        finally:
+            self._callers.discard(number)
+            if self.closing:
+                self.courier.wake()
 
     def run(self, ticket: Ticket) -> Any:
         is_in_order = (ticket.use is None and not self.has_blocks) or self.courier.is_idle

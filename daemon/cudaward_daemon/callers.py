@@ -5,7 +5,6 @@ import logging
 import os
 import selectors
 import socket
-import stat
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -191,7 +190,7 @@ class Callers:
 
     def _offer_express(self, caller: _Caller) -> None:
         caller.express = descriptors.keep(caller.channel.reader.take_fd())
-        if caller.express and stat.S_ISSOCK(os.fstat(caller.express.number).st_mode):
+        if caller.express:
             self._handle(events.ExpressAsked(caller.id))
         caller.express = None
 

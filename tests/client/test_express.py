@@ -75,6 +75,19 @@ def test_a_product_left_in_a_stopped_workers_lane_is_sent_again_and_harms_no_oth
         assert_product(product, *pair(size, seed))
 
 
+def test_close_waits_for_another_threads_product(plain_machine):
+    client = plain_machine.connect()
+    get_going(client)
+    with ThreadPoolExecutor(2) as threads, plain_machine.frozen_worker() as worker:
+        future = threads.submit(client.matmul, *pair(3, 1))
+        eventually(client._session.express._lock.locked)
+        closed = threads.submit(client.close)
+        plain_machine.await_pending(1)
+        os.kill(worker, signal.SIGCONT)
+    assert_product(future.result(), *pair(3, 1))
+    closed.result()
+
+
 def test_after_ctrl_c_the_next_product_gets_its_own_answer(plain_machine):
     client = plain_machine.connect()
     get_going(client)
@@ -187,7 +200,8 @@ def test_a_lane_that_breaks_the_rules_is_closed_or_refused_and_harms_nobody(plai
         ):
             assert outcome(broken) is None
         with socket.socket(socket.AF_UNIX) as unconnected:
-            for fd in (*os.pipe(), memfd(1), os.dup(unconnected.fileno())):
+            a_sockets_name = os.open(plain_machine.paths.control_socket, os.O_PATH)
+            for fd in (*os.pipe(), memfd(1), os.dup(unconnected.fileno()), a_sockets_name):
                 raw.say(["AskExpress"], fd)
                 os.close(fd)
         assert outcome(framed(raw.job())) == "Done"

@@ -180,6 +180,24 @@ def test_a_scripts_function_sees_each_change_to_what_it_is_made_of(plain_machine
         import xml.sax
         assert gpu.call(uses_submodule) == "xml.sax"
         assert [gpu.call(lambda n=n: n) for n in range(3)] == [0, 1, 2]
+
+        import importlib, pathlib, weakref
+        sys.path.append(os.getcwd())
+        def uses_helper():
+            return helper()
+        for answer in (1, 22):
+            pathlib.Path("edited.py").write_text(f"def helper(): return {answer}")
+            importlib.invalidate_caches()
+            edited = importlib.reload(importlib.import_module("edited"))
+            gpu.call(importlib.reload, edited)
+            helper = edited.helper
+            assert gpu.call(uses_helper) == answer
+
+        names = {"gpu": gpu, "held": np.ones(1)}
+        exec("gpu.call(lambda: 1)", names)
+        held = weakref.ref(names["held"])
+        del names
+        assert held() is None
     """)
 
 

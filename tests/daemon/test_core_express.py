@@ -90,6 +90,29 @@ def test_own_code_behind_a_lane_that_crashes_has_not_begun_and_runs_once(world):
     assert world.result(job) == b"" and world.runs.count(job) == 1
 
 
+def test_a_slow_private_worker_is_left_alone(world):
+    client = world.join()
+    world.result(world.call(client))
+    world.settle(1)
+    assert opens(world, client)
+    worker = world.workers[world.worker_of(client)]
+    worker.is_stuck, job = True, world.submit(client)
+    world.settle(60)
+    worker.is_stuck = False
+    assert world.result(job) == b"" and world.worker_of(client) == worker.number
+
+
+def test_a_cancelled_task_that_has_not_begun_costs_no_worker(world):
+    client = world.join()
+    assert opens(world, world.join())
+    worker = world.workers[world.serving()]
+    worker.is_stuck = True
+    world.happen(events.JobCancelled(client, job := world.submit(client)))
+    world.settle(5)
+    worker.is_stuck = False
+    assert world.result(job) == "Cancelled" and world.serving() == worker.number
+
+
 def test_a_job_that_kills_its_worker_is_still_blamed_while_others_keep_asking_for_lanes(world):
     runner, culprit = world.join(), world.join()
     assert opens(world, runner)
@@ -140,7 +163,8 @@ def test_in_any_history_only_a_guilty_job_fails(seed):
         elif dice < 0.45 or not worker:
             world.wait(0.02)
         elif dice < 0.5 and worker.lanes:
-            worker.is_stuck, worker.doom = rng.choice([(True, None), (False, CRASHED)])
+            worker.is_stuck = not worker.is_private and rng.random() < 0.5
+            worker.doom = None if worker.is_stuck else CRASHED
         else:
             worker.step()
     world.settle(500)

@@ -45,8 +45,11 @@ def set_deadline(state: State, worker: Worker) -> None:
     if not worker.running:
         worker.deadline = inf
         return
+    if worker.may_be_in_a_lane:
+        worker.deadline = state.due(worker.busy_since + HOLD_SECONDS)
+        return
     task = worker.running[0]
-    timeout = task.job.client.hello.timeout if worker.express == "closed" else None
+    timeout = task.job.client.hello.timeout
     # After HOLD_SECONDS it is seen whether anyone waits.
     deadline = worker.busy_since + (timeout if timeout and timeout < HOLD_SECONDS else HOLD_SECONDS)
     worker.deadline = state.due(

@@ -201,6 +201,11 @@ class Worker:
     finding: Finding | None = None
 
     @property
+    def may_be_in_a_lane(self) -> bool:
+        """Then its first task may be waiting for another client's product."""
+        return self.express != "closed" and self.owner is None
+
+    @property
     def owner(self) -> Client | None:
         return self.station.owner if self.station else None
 

@@ -49,7 +49,7 @@ def on_overdue(state: State, worker: Worker) -> None:
     if worker.step is not None:
         processes.end(state, worker, Reason.LOAD_HUNG)
         return
-    if worker.express != "closed":
+    if worker.may_be_in_a_lane:
         processes.end(state, worker, Reason.EXPRESS_HUNG)
         return
     task = worker.running[0]

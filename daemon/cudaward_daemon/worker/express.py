@@ -60,11 +60,14 @@ class Express:
         self.lanes: dict[int, _Lane] = {}
 
     def open(self, client: int, fd: int) -> None:
-        sock = socket.socket(fileno=fd)
         if client in self.lanes:
             self._drop(self.lanes[client])
-        if is_reserved(fd):
-            sock.close()
+        try:
+            if is_reserved(fd):
+                raise OSError("descriptors are short")
+            sock = socket.socket(fileno=fd)
+        except OSError:
+            os.close(fd)
             return
         sock.setblocking(False)
         lane = self.lanes[client] = _Lane(client, sock, link.Reader(sock))

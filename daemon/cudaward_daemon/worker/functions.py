@@ -10,7 +10,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import cloudpickle
@@ -33,7 +33,6 @@ _PARCEL_FROM = 256 << 10
 _CHECKED_FROM = 256 << 20
 _NOTHING = calls.pack(b"", b"", ())
 _fflush = ctypes.CDLL(None).fflush
-_unpickle_once = lru_cache(maxsize=256)(pickle.loads)
 _first_environment: dict[str, str] = {}
 _surroundings = b""  # the client's, when they were last taken on
 calls.supplies["script globals"] = script_state.script_globals
@@ -124,9 +123,8 @@ def _run(
         if (current := bytes(surroundings)) != _surroundings:
             _take_surroundings(current)
         function, args, kwargs, classes = pickle.loads(pickled, buffers=buffers)
-        if type(function) is bytes:  # a pickle that the client has kept
-            function, named = _unpickle_once(function)
-            function.__globals__.update(named)
+        if type(function) is tuple:
+            function = script_state.kept_function(*function)
         try:
             _Interrupts.are_raised = True
             result = function(*args, **kwargs)

@@ -1,5 +1,6 @@
 """The worker's twin of its client's `__main__`, so that a script's functions can keep state."""
 
+import pickle
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -30,10 +31,18 @@ class _Globals(dict[str, Any]):
 
 _globals = _Globals()
 _cached: dict[object, Callable[..., Any]] = {}
+_unpickle_once = lru_cache(maxsize=256)(pickle.loads)
 
 
 def script_globals() -> dict[str, Any]:
     return _globals
+
+
+def kept_function(pickled: bytes, its_globals: bytes) -> Any:
+    function = _unpickle_once(pickled)
+    if its_globals:
+        _globals.update(pickle.loads(its_globals))
+    return function
 
 
 def forget(lent: list[object]) -> None:
