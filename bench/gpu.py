@@ -1,11 +1,12 @@
 """A real GPU, beside CuPy and PyTorch in process where they work. Exits 1 on a wrong result."""
 
+import os
 import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -28,7 +29,9 @@ HOST_WORK = (  # name, shapes, dtype, rounds, calls a round
     ("64 MiB x 4x4 float32", (4 << 20, 4), (4, 4), "float32", 7, 1),
 )
 FIRST_RESULT = {
-    "cudaward": "import cudaward; g = cudaward.connect('gpu'); x = g.asarray(a); c = (x @ x).get()",
+    "cudaward": "import cudaward; c = cudaward.connect('gpu').matmul(a, a)",
+    "resident": "import cudaward; x = cudaward.connect('gpu').asarray(a); c = (x @ x).get()",
+    "numpy": "c = a @ a",
     "cupy": "import cupy; x = cupy.asarray(a); c = (x @ x).get()",
     "torch": "import torch; x = torch.from_numpy(a).cuda(); c = (x @ x).cpu().numpy()",
 }
@@ -40,6 +43,17 @@ class Library(NamedTuple):
     fetch: Callable[[Any], Any]
     synchronize: Callable[[], Any]
     conv2d: Callable[..., Any] | None
+
+
+@dataclass
+class Sample:
+    """Some of a result, fetched when it is checked and not while it is timed."""
+
+    library: Library
+    result: Any
+
+    def __array__(self, dtype: None = None, copy: None = None) -> np.ndarray:
+        return self.library.fetch(self.result[..., :2] if self.result.ndim > 1 else self.result)
 
 
 def peer(name: str) -> Library:
@@ -96,7 +110,7 @@ def resident(ours: Library, peers: dict[str, Library]) -> Iterator[Target]:
             for _ in range(count):
                 result = work(each, *arrays)
             each.synchronize()
-            return each.fetch(result[..., :2] if result.ndim > 1 else result)
+            return Sample(each, result)
 
         able = {"cudaward": ours} | {
             who: each for who, each in peers.items() if each.conv2d or name != "conv2d"
@@ -104,7 +118,7 @@ def resident(ours: Library, peers: dict[str, Library]) -> Iterator[Target]:
         contestants = {
             who: partial(repeat, each, [*map(each.send, operands)]) for who, each in able.items()
         }
-        expected = list(contestants.values())[-1]()
+        expected = np.asarray(list(contestants.values())[-1]())
         times = race(contestants, expected, rounds=5, tolerance=1e-4)
         own = times.pop("cudaward") / repeats
         if rival := min(times, key=times.__getitem__, default=None):
@@ -113,13 +127,18 @@ def resident(ours: Library, peers: dict[str, Library]) -> Iterator[Target]:
             yield Target(name, duration(own), "no peer works here", "", None)
 
 
-def first_result(who: str) -> float:
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        subprocess.run(script(who), check=True)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+def first_results(peers: list[str]) -> Iterator[Target]:
+    def run(who: str) -> int:
+        environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+        return subprocess.run(script(who), env=environment).returncode + 1
+
+    everyone = ("cudaward", "resident", "numpy", *peers)
+    times = race({who: partial(run, who) for who in everyone}, 1, rounds=3)
+    own, work = times["cudaward"], "a new script"
+    for who in peers:
+        yield Target.of_times(work, own, who, times[who], at_most=0.1)
+    yield Target.of_times(work, own, "NumPy alone", times["numpy"], at_most=1.6)
+    yield Target(f"{work}, with resident arrays", duration(times["resident"]), "", "", None)
 
 
 def memory_of_eight(who: str, free_memory: Callable[[], int]) -> int:
@@ -143,7 +162,7 @@ def main() -> None:
     targets = []
     if "cupy" in peers:
         free = lambda: peers["cupy"].module.cuda.runtime.memGetInfo()[0]  # noqa: E731
-        own, theirs = (memory_of_eight(who, free) >> 20 for who in ("cudaward", "cupy"))
+        own, theirs = (memory_of_eight(who, free) >> 20 for who in ("resident", "cupy"))
         work, is_met = "device memory of 8 processes", 4 * own <= theirs
         targets.append(Target(work, f"{own} MiB", f"cupy {theirs} MiB", "one context", is_met))
     with own_daemon():
@@ -152,11 +171,7 @@ def main() -> None:
         print(f"{client.device.name}, {examine()['devices'][0]['libraries']}; medians.\n")
         library = Library(xp, client.asarray, np.asarray, client.synchronize, nn.conv2d)
         targets += [*from_the_host(client, peers), *resident(library, peers)]
-        own = first_result("cudaward")
-        for name in peers:
-            targets.append(
-                Target.of_times("a new script", own, name, first_result(name), at_most=0.1)
-            )
+        targets += first_results(list(peers))
         recovery = statistics.median(time_to_recover(ours) for _ in range(3))
         targets.append(Target("worker killed to next result", duration(recovery), "", "", None))
         ours.close()

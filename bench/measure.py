@@ -81,6 +81,8 @@ def race(
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"
+    if seconds >= 0.999:
+        return f"{seconds:.3g} s"
     return f"{seconds * 1e6:.3g} µs" if seconds < 999e-6 else f"{seconds * 1e3:.3g} ms"
 
 
