@@ -24,6 +24,7 @@ from cudaward_proto.messages import MAX_SEGMENTS, Message, Release, Share
 MAX_LENT = 16
 IDLE_SECONDS = 5.0
 _MAX_IDLE_BYTES = 256 << 20
+_HUGE_PAGES_FROM = 4 << 20
 
 
 class _Segment:
@@ -131,6 +132,8 @@ class Pool:
             return None
         kept = None
         try:
+            if size >= _HUGE_PAGES_FROM:
+                segments.use_huge_pages(segments.map_lazily(fd, size, writable=True))
             segment = _Segment(next(self._numbers), segments.Mapping(fd, size), None)
             self._segments.append(segment)
             self._tell_daemon(Share(segment.number), fd)
