@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _BYTES = np.dtype("uint8")
 _MOST_BYTES = 2**62
+_MULTIPLICATIONS_PER_BYTE = 8  # that a device does in the time that it takes to move one
 
 
 class Block:
@@ -102,14 +103,15 @@ class PublishedBlock(Block):
 class Recipe(NamedTuple):
     operation: bytes
     size: int
-    cost: int  # about how many bytes it touches
+    cost: int  # about how many bytes it touches, or could in the time of its arithmetic
 
 
 def recipe(operation: Resident) -> Recipe:
     size = operation.needs().result
     fields = [item for field in operation for item in (field if type(field) is tuple else [field])]
     read = sum(dense_size(field.dtype, field.shape) for field in fields if isinstance(field, View))
-    return Recipe(encode(operation), size, min(size + read, _MOST_BYTES))
+    arithmetic = getattr(operation, "multiplications", 0) // _MULTIPLICATIONS_PER_BYTE
+    return Recipe(encode(operation), size, min(size + read + arithmetic, _MOST_BYTES))
 
 
 def compute(

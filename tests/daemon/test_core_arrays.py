@@ -141,6 +141,59 @@ def test_a_loop_that_rebinds_needs_little_more_than_its_array(world):
     assert peak(world.join(memory_limit=200 * MIB)) == 200 * MIB
 
 
+def send_chain(world, client, size, operations):
+    """Each step reads the one before, which is then freed. Gives the last block and its value."""
+    entries, value = [(GOOD, 0, size, size, (), b"")], value_of(GOOD, [])
+    for n, operation in enumerate(operations):
+        entries += [(operation, n + 1, size, size, (n,), b""), n]
+        value = value_of(operation, [value])
+    world.batch(client, *entries)
+    return len(operations), value
+
+
+def test_a_large_gpu_waits_once_for_many_large_steps_in_little_memory():
+    world = World(memory=80 << 30)
+    client = world.join("gpu")
+    block, value = send_chain(world, client, 256 * MIB, [GOOD] * 200)
+    job, state, tasks, held = world.read(client, block), world.state.clients[client], set(), set()
+    while job not in world.answers:
+        tasks.update(state.tasks)
+        held.add(state.heap.total)
+        world.workers[world.worker_of(client)].step()
+    assert world.result(job) == value
+    assert len(tasks) < 50 and max(held) <= 7 * 256 * MIB
+
+
+@pytest.mark.parametrize("outcome", [KILLED, CRASHED])
+def test_a_crash_at_any_step_of_a_chain_that_reuses_its_places_changes_no_value(outcome):
+    for crash_at in range(60):
+        world = World()
+        client = world.join()
+        block, value = send_chain(world, client, 100_000, [b"%d" % n for n in range(30)])
+        for _ in range(crash_at):
+            assert world.workers[world.serving()].step()
+        world.end(world.serving(), outcome)
+        assert world.result(world.read(client, block)) == value
+        world.batch(client, block)
+        assert_nothing_is_held(world)
+
+
+@pytest.mark.parametrize("is_split", [False, True])
+def test_no_later_step_gets_a_place_that_a_stuck_worker_could_write(world, is_split):
+    client = world.join(timeout=1.0)
+    world.result(world.read(client, world.make(client, 8)))
+    world.batch(client, (ENDLESS, -1, 8, 8, (), b""), -1, (GOOD, -2, 8, 8, (), b""))
+    state = world.state.clients[client]
+    (place,) = {result.place for _, result, _, _ in state.tasks[0].steps}
+    if is_split:
+        world.end(world.serving(), CRASHED)
+        world.run_until(lambda: state.tasks[0].is_sent)
+    world.wait(20)
+    assert world.result(world.read(client, -2)) == "WorkerCrashed"
+    assert world.result(world.read(client, world.make(client, 8))) == value_of(GOOD, [])
+    assert place not in [block.place for block in state.blocks.values()]
+
+
 def test_a_request_waits_for_another_clients_frees_and_takes_its_empty_slabs(world):
     other = world.join()
     big = world.make(world.client, 600 * MIB)

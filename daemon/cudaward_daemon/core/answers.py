@@ -111,7 +111,7 @@ def drop_spoilt_steps(state: State, task: Task) -> bool:
         return not fault
     for _, result, inputs, _ in task.steps:
         assert result is not None
-        result.fault = faults.first_among(inputs)
+        result.fault = result.fault or faults.first_among(inputs)
     task.steps = [step for step in task.steps if step[1] and not step[1].fault]
     if not task.steps:
         conclude(state, task, Done(task.job.request.job, b""))

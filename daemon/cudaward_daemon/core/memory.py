@@ -18,11 +18,13 @@ UNKNOWN = Block(None, 0, Fault("ArrayLost", "the daemon does not know this array
 TOO_MANY = Fault("OutOfMemory", f"a client may hold at most {MAX_ARRAYS:,} arrays")
 
 
-def take(client: Client, size: int) -> Block | None:
-    """A block from the slabs that the client has."""
-    if client.memory + size > client.limit or len(client.blocks) >= MAX_ARRAYS:
+def take(client: Client, size: int, spent: list[Block] | None = None) -> Block | None:
+    """A block in the place of a spent one of its size, or else from the client's slabs."""
+    if len(client.blocks) >= MAX_ARRAYS:
         return None
-    place = client.heap.take(size)
+    if spent:
+        return Block(spent.pop().place, size)
+    place = client.heap.take(size) if client.memory + size <= client.limit else None
     if place is None:
         return None
     client.memory += size

@@ -2,19 +2,21 @@
 
 from collections import deque
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 from cudaward_daemon.core import faults, memory, private, publishing, slabs
-from cudaward_daemon.core.state import Block, Client, Fault, Job, PlacedStep, State, Task
+from cudaward_daemon.core.state import Block, Client, Device, Fault, Job, PlacedStep, State, Task
 from cudaward_proto import messages
 from cudaward_proto.devices import CPU
 from cudaward_proto.errors import ProtocolError
 from cudaward_proto.messages import Batch, Done, Lookup, Publish, Synchronize, Unpublish, Use
 from cudaward_proto.steps import decode_steps
 
-# A task of steps ends at this cost, about a millisecond, so that others get their turn and its
-# intermediate results can be freed.
-_TASK_COST = {True: 1 << 20, False: 64 << 20}  # on the CPU, or not
+# A task of steps ends after about a millisecond, so that others get their turn.
+_CPU_TASK_COST = 1 << 20
+_LEAST_GPU_TASK_COST = 64 << 20
+_MILLISECONDS_TO_READ_A_GPU = 32  # all of its memory: the larger ones are faster in proportion
 _MOST_STEPS = 256
 
 
@@ -105,35 +107,50 @@ def _plan_batch(state: State, job: Job, request: Batch) -> bool:
 def _plan_steps(state: State, job: Job, entries: deque[Any]) -> None:
     client = job.client
     blocks, unknown = client.blocks, memory.UNKNOWN
-    most = _TASK_COST[client.station.device.key == CPU]
+    most = _task_cost(client.station.device)
     overhead = most // _MOST_STEPS
     steps: list[PlacedStep] = []
     task = Task(job, 0, steps)
+    # A replay makes these again, so their places may serve again within the task.
+    made: set[Block] = set()
+    spent: dict[int, list[Block]] = {}  # by size
     while entries:
         entry = entries[0]
         if type(entry) is int:
-            memory.free(state, client, entries.popleft())
+            if (block := blocks.get(entries.popleft())) in made:
+                spent.setdefault(block.size, []).append(blocks.pop(entry))
+            else:
+                memory.free(state, client, entry)
             continue
         operation, number, size, cost, reads, constants = entry
         if steps and task.cost + cost > most:
-            return
+            break
         inputs = [blocks.get(read, unknown) for read in reads]
         fault = faults.first_among(inputs)
-        result = None if fault else memory.take(client, size)
+        result = None if fault else memory.take(client, size, spent.get(size))
         if result:
             if not steps:
                 _add(task)
             steps.append((operation, result, inputs, constants))
+            made.add(result)
             task.cost += cost + overhead
         elif fault and len(blocks) < messages.MAX_ARRAYS:
             result, client.shortage = Block(None, 0, fault), None
         elif steps or (fault := memory.make_room(state, job, size)) is None:
-            return
+            break
         else:
             result = Block(None, 0, faults.unseen(client, operation, fault))
         entries.popleft()
         if result.place or len(blocks) < 2 * messages.MAX_ARRAYS:
             memory.name(state, client, number, result)
+    if spent:
+        task.frees = list(chain(task.frees or (), *spent.values()))
+
+
+def _task_cost(device: Device) -> int:
+    if device.key == CPU:
+        return _CPU_TASK_COST
+    return max(device.facts.memory // _MILLISECONDS_TO_READ_A_GPU, _LEAST_GPU_TASK_COST)
 
 
 def _plan_synchronize(state: State, job: Job, request: Synchronize) -> bool:

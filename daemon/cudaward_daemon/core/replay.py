@@ -115,7 +115,7 @@ def _verdict(death: Death, task: Task, self_inflicted: bool) -> Fault | None:
 
 def _fail(state: State, death: Death, task: Task, fault: Fault) -> None:
     if not death.is_reaped:
-        _give_up_places(task)
+        _give_up_places(task, fault)
     answers.conclude(state, task, fault)
     if task.writes:
         doer = faults.describe(task.steps[0][0])
@@ -125,13 +125,19 @@ def _fail(state: State, death: Death, task: Task, fault: Fault) -> None:
             block.fault = block.fault or lost
 
 
-def _give_up_places(task: Task) -> None:
+def _give_up_places(task: Task, fault: Fault) -> None:
     """No other block may ever lie where a stuck worker could still write."""
+    client = task.job.client
     results = [result for _, result, _, _ in task.steps if task.job.slab is None]
-    for block in (*results, *(task.writes or ())):
-        if block and block.place:
-            block.place = None
-            task.job.client.memory -= block.size
+    written = [block for block in (*results, *(task.writes or ())) if block]
+    sizes = {block.place: block.size for block in written if block.place}
+    client.memory -= sum(sizes.values())
+    # Steps that were split from this one may have been given its places.
+    for _, heir, _, _ in (step for later in client.ready for step in later.steps):
+        if heir and heir.place in sizes:
+            heir.place, heir.fault, client.has_faults = None, fault, True
+    for block in written:
+        block.place = None
 
 
 def _split_suspects(client: Client) -> None:

@@ -1,5 +1,6 @@
 """The operations behind `xp`. Each reads views of its input blocks and fills one new block."""
 
+from math import prod
 from typing import NamedTuple
 
 from cudaward_proto.errors import ProtocolError
@@ -155,6 +156,10 @@ class Multiply(NamedTuple):
     @property
     def result_dtype(self) -> str:
         return product_dtype(self.a.dtype)
+
+    @property
+    def multiplications(self) -> int:
+        return prod(self.shape) * self.a.shape[-1]
 
     def needs(self) -> Needs:
         a, b = self.a.shape, self.b.shape

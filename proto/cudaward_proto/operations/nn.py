@@ -45,6 +45,10 @@ class Conv2d(NamedTuple):
     def shape(self) -> Shape:
         return (self.images.shape[0], self.filters.shape[0], *_positions(self, self.reach))
 
+    @property
+    def multiplications(self) -> int:
+        return prod(self.shape) * prod(self.filters.shape[1:])
+
     def needs(self) -> Needs:
         extents = _extents(self.views)
         if len(self.images.shape) != 4 or len(self.filters.shape) != 4:
