@@ -2,36 +2,29 @@
 
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from cudaward_cli.output import say
 
-_QUIET_SECONDS = 1.5
+_SECONDS_BETWEEN_LINES = 1.5  # a healthy GPU's survey has a hundred steps
 
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    lock = threading.Lock()
-    unsaid: list[str] = []
-    is_slow = False
+    unsaid: deque[str] = deque(maxlen=1)
+    is_over = threading.Event()
 
-    def say_step(step: str) -> None:
-        with lock:
-            unsaid[:] = [step]
-            if is_slow:
-                say(f"cudaward: {unsaid.pop()} ...", sys.stderr)
-
-    def turn_slow() -> None:
-        nonlocal is_slow
-        with lock:
-            is_slow = True
+    def say_the_latest() -> None:
+        while not is_over.wait(_SECONDS_BETWEEN_LINES):
             if unsaid:
                 say(f"cudaward: {unsaid.pop()} ...", sys.stderr)
 
-    timer = threading.Timer(_QUIET_SECONDS, turn_slow)
-    timer.start()
+    speaker = threading.Thread(target=say_the_latest)
+    speaker.start()
     try:
-        yield say_step
+        yield unsaid.append
     finally:
-        timer.cancel()
+        is_over.set()
+        speaker.join()

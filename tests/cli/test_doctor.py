@@ -8,11 +8,13 @@ import re
 import struct
 import sys
 import termios
+import time
 from contextlib import suppress
 
 import pytest
 
 import cudaward
+from cudaward_cli import progress
 from tests.native import build_library
 
 LOG = "ImportError: libcudnn.so.8: cannot open shared object file: No such file or directory\n"
@@ -79,6 +81,16 @@ def test_a_slow_import_shows_progress_and_a_hung_one_is_a_finding(doctor):
     done = doctor("--json", "import", "--timeout", "2", "slow")
     assert "cudaward: Importing slow ..." in done.stderr
     assert json.loads(done.stdout)["findings"][0]["cause"] == "hang-on-load"
+
+
+def test_progress_passes_over_quick_steps_and_names_a_slow_one_once(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0.2)
+    with progress.progress() as step:
+        for number in range(100):
+            step(f"step {number}")
+        time.sleep(1)
+    said = capsys.readouterr().err.splitlines()
+    assert said.count("cudaward: step 99 ...") == 1 and len(said) < 10
 
 
 def test_run_keeps_stdout_for_the_report_and_runs_the_command_once(doctor):
