@@ -94,16 +94,18 @@ def from_the_host(client: cudaward.Client, peers: dict[str, Library]) -> Iterato
 
 
 def resident(ours: Library, peers: dict[str, Library]) -> Iterator[Target]:
+    """A step's time in a run of 30 ms or more, and then the round trip that ends such a run."""
     rng = np.random.default_rng(0)
     square = rng.random((2, SIDE, SIDE), np.float32)
     images = [rng.random(s, np.float32) for s in ((SIDE // 128, 128, 56, 56), (128, 128, 3, 3))]
     for name, work, operands, repeats, limit in (
         (f"matmul {SIDE}²", lambda _, x, y: x @ y, square, 3, 1.03),
-        ("conv2d", lambda each, x, w: each.conv2d(x, w, padding=1), images, 10, 1.05),
-        ("x + y", lambda _, x, y: x + y, square, 50, 1.15),
-        ("exp(x)", lambda each, x, _: each.module.exp(x), square, 50, 1.15),
-        ("x.sum(0)", lambda _, x, y: x.sum(0), square, 50, 1.15),
-        ("x.sum(1)", lambda _, x, y: x.sum(1), square, 50, 1.15),
+        ("conv2d", lambda each, x, w: each.conv2d(x, w, padding=1), images, 40, 1.05),
+        ("x + y", lambda _, x, y: x + y, square, 300, 1.15),
+        ("exp(x)", lambda each, x, _: each.module.exp(x), square, 300, 1.15),
+        ("x.sum(0)", lambda _, x, y: x.sum(0), square, 300, 1.15),
+        ("x.sum(1)", lambda _, x, y: x.sum(1), square, 300, 1.15),
+        ("one small step, waiting", lambda _, x, y: x + y, square[:, :2, :2].copy(), 1, None),
     ):
 
         def repeat(each: Library, arrays: list[Any], work: Any = work, count: int = repeats) -> Any:
@@ -119,7 +121,7 @@ def resident(ours: Library, peers: dict[str, Library]) -> Iterator[Target]:
             who: partial(repeat, each, [*map(each.send, operands)]) for who, each in able.items()
         }
         expected = np.asarray(list(contestants.values())[-1]())
-        times = race(contestants, expected, rounds=5, tolerance=1e-4)
+        times = race(contestants, expected, rounds=5, calls=1 if limit else 50, tolerance=1e-4)
         own = times.pop("cudaward") / repeats
         if rival := min(times, key=times.__getitem__, default=None):
             yield Target.of_times(name, own, rival, times[rival] / repeats, at_most=limit)

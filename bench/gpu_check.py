@@ -40,7 +40,8 @@ def run(arguments: list[str], seconds: int, *, capture: bool) -> tuple[bool, str
 
 def suite() -> tuple[bool, list[tuple[str, str]]]:
     """Whether it passed, and a row for the driver's facts and one for the rest."""
-    parallel = ["-n", "6", "--dist", "worksteal"] if importlib.util.find_spec("xdist") else []
+    has_xdist = importlib.util.find_spec("xdist")
+    parallel = ["-n", "auto", "--maxprocesses", "12", "--dist", "worksteal"] if has_xdist else []
     with tempfile.TemporaryDirectory() as folder:
         record = Path(folder, "results.xml")
         options = [

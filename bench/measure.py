@@ -25,12 +25,11 @@ class Target(NamedTuple):
 
     @classmethod
     def of_times(
-        cls, work: str, ours: float, who: str, theirs: float, *, at_most: float
+        cls, work: str, ours: float, who: str, theirs: float, *, at_most: float | None
     ) -> "Target":
         beside, ratio = f"{who}: {duration(theirs)}", ours / theirs
-        return cls(
-            work, duration(ours), beside, f"≤ {at_most:.3g}", ratio <= at_most, f"{ratio:.2f}"
-        )
+        wanted, is_met = (f"≤ {at_most:.3g}", ratio <= at_most) if at_most else ("", None)
+        return cls(work, duration(ours), beside, wanted, is_met, f"{ratio:.2f}")
 
     @classmethod
     def of_rates(
