@@ -65,6 +65,13 @@ def test_a_file_of_another_name(tmp_path, wanted, file, soname, cause):
         assert finding.fix.commands == [f"sudo ln -s /{CUDA}/{file} /{CUDA}/{wanted}"]
 
 
+@pytest.mark.parametrize("wrapper", ["gone.so", "libgone.so", "libgone.so.2"])
+def test_a_wrapper_is_no_copy_of_what_it_needs(tmp_path, wrapper):
+    put(tmp_path / "usr/lib" / wrapper, forge.elf(needs=["libgone.so.1"]))
+    finding = explain(tmp_path, "libgone.so.1")
+    assert finding.cause == "library-missing" and not finding.fix.commands
+
+
 def test_a_mac_driver_without_its_versioned_name(tmp_path):
     put(tmp_path / "usr/local/cuda/lib/libcuda.dylib", forge.macho("@rpath/libcuda.dylib"))
     user = put(tmp_path / "app/user.so", forge.macho())
