@@ -2,6 +2,7 @@
 
 import dis
 import io
+import itertools
 import marshal
 import pickle
 import sys
@@ -19,6 +20,12 @@ from cudaward_proto import calls
 _PLAIN = frozenset([type(None), bool, int, float, str, bytes])
 _LARGEST_KEPT = 16 << 10
 _ABSENT = object()
+_GENERATORS = {
+    ("random", "Random"),
+    ("numpy.random._generator", "Generator"),
+    ("numpy.random.mtrand", "RandomState"),
+}
+_serials = itertools.count()
 
 
 # The pickle, its buffers, the blocks that it names, and the classes that it holds by value.
@@ -107,6 +114,12 @@ def _globals_in(code: CodeType) -> Iterator[str]:
             yield from _globals_in(constant)
 
 
+@lru_cache(maxsize=calls.GENERATORS_KEPT)
+def _serial_of(generator: object) -> int:
+    """An id could pass to a new generator with the same seed, which must start afresh."""
+    return next(_serials)
+
+
 class _ScriptGlobals(dict[str, Any]):
     def __reduce__(self) -> Any:
         return calls.from_worker, ("script globals",)
@@ -131,6 +144,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             position = self._blocks.setdefault(value._block, len(self._blocks))
             writable = not isinstance(value._block, PublishedBlock)
             return calls.from_worker, ("array", position, tuple(value._view), writable)
+        if (type(value).__module__, type(value).__name__) in _GENERATORS:
+            return calls.from_worker, ("generator", _serial_of(value), cloudpickle.dumps(value))
         if type(value) is CodeType:  # cloudpickle drops the file's name, which reports need
             return marshal.loads, (marshal.dumps(value),)
         if type(value) is type(_memo_for) and value.__module__ == "__main__":  # an lru_cache

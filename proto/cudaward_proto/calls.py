@@ -67,6 +67,7 @@ def read_reply(data: memoryview) -> tuple[Ending, str, memoryview, bool]:
 
 
 supplies: dict[str, Callable[..., Any]] = {}  # filled by the worker
+GENERATORS_KEPT = 1024
 
 
 def from_worker(what: str, *details: Any) -> Any:

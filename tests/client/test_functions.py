@@ -149,6 +149,26 @@ def test_a_scripts_globals_keep_what_the_worker_made_of_them(plain_machine):
     assert done.stdout == f"{first} {second}\n{third} None 10\n"
 
 
+def test_a_random_generator_gives_what_it_would_in_the_caller(plain_machine):
+    done = plain_machine.script("""
+        import random, types
+        import numpy as np
+        gpu = cudaward.connect()
+        def as_a_global(_):
+            return rng.random()
+        for make in (np.random.default_rng, np.random.RandomState, random.Random) * 2:
+            rng, here = make(1), make(1)
+            method, holder = rng.random, types.SimpleNamespace(rng=rng)
+            drawn = [*gpu.map(as_a_global, range(3)), gpu.call(method), gpu.call(lambda: method())]
+            drawn += [gpu.call(lambda given: given.rng.random(), holder) for _ in range(2)]
+            assert drawn == [here.random() for _ in drawn], make
+            assert rng.random() == drawn[0] and gpu.call(as_a_global, 0) == drawn[1]
+            assert len({gpu.call(lambda new: new.random(), make(2)) for _ in range(3)}) == 1
+        print("as in the caller")
+    """)
+    assert done.stdout == "as in the caller\n"
+
+
 def test_a_scripts_function_sees_each_change_to_what_it_is_made_of(plain_machine):
     plain_machine.script("""
         gpu = cudaward.connect()

@@ -37,6 +37,7 @@ _first_environment: dict[str, str] = {}
 _surroundings = b""  # the client's, when they were last taken on
 calls.supplies["script globals"] = script_state.script_globals
 calls.supplies["cached function"] = script_state.cached_function
+calls.supplies["generator"] = script_state.generator
 
 
 def take_environment(environment: dict[str, str]) -> None:

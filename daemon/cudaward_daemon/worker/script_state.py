@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from cudaward_proto.calls import GENERATORS_KEPT
+
 _SCALARS = (type(None), bool, int, float, str)
 _CONTAINERS = (dict, list, set)
 
@@ -58,3 +60,17 @@ def cached_function(function: Any, parameters: dict[str, Any]) -> Callable[..., 
     if key not in _cached:
         _cached[key] = lru_cache(**parameters)(function)
     return _cached[key]
+
+
+def generator(serial: int, pickled: bytes) -> Any:
+    """A random generator goes on from its last call: a fresh copy would repeat its numbers."""
+    twins = _twins_of(serial)
+    if pickled not in twins:
+        twins.clear()
+        twins[pickled] = pickle.loads(pickled)
+    return twins[pickled]
+
+
+@lru_cache(maxsize=GENERATORS_KEPT)
+def _twins_of(serial: int) -> dict[bytes, Any]:
+    return {}
