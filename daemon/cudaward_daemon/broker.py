@@ -34,6 +34,7 @@ from cudaward_proto import link
 from cudaward_proto.errors import ProtocolError, to_message
 from cudaward_proto.messages import VERSION, Job, Map, OpenExpress, Request
 from cudaward_proto.spin import Spinner
+from cudaward_proto.system import return_free_memory
 
 _FRAMES_PER_TURN = 8  # then workers and the control socket get theirs
 _MAX_WAIT = 3600.0
@@ -149,6 +150,7 @@ class Broker:
         if type(event) is events.ClientLeft:
             self._replies.forget(event.client)
             self._supervisor.silence(set())  # the next flush silences those that still must be
+            return_free_memory()
         for consequence in consequences:
             self._handle(consequence)
 

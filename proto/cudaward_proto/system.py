@@ -155,3 +155,9 @@ def raise_limit(limit: int) -> None:
         if limit == resource.RLIMIT_NOFILE and soft < _OPEN_MAX:
             with suppress(ValueError, OSError):
                 resource.setrlimit(limit, (_OPEN_MAX, hard))
+
+
+def return_free_memory() -> None:
+    """glibc keeps what is freed between blocks in use, and a long-lived process only grows."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(ctypes.c_size_t(0))
