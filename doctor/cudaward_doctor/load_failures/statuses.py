@@ -113,7 +113,10 @@ def from_status(
         finding.cause in ("driver-mismatch", "driver-too-old") and "compat" in driver
     )
     if is_wrong_copy and (change := without_folder_of(driver, environment)):
-        text = f"Take {os.path.dirname(driver)} off LD_LIBRARY_PATH."
+        # The driver's own path may be the far end of a link.
+        kept = (change["LD_LIBRARY_PATH"] or "").split(":")
+        gone = [e for e in variables.entries(environment, "LD_LIBRARY_PATH") if e not in kept]
+        text = f"Take {' and '.join(dict.fromkeys(gone))} off LD_LIBRARY_PATH."
         finding = replace(finding, fix=Fix(text, env=change))
     elif is_wrong_copy and (change := variables.without(environment, "LD_PRELOAD", driver.__eq__)):
         finding = replace(finding, fix=Fix("Take it out of LD_PRELOAD.", env=change))

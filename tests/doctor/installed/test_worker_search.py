@@ -193,6 +193,16 @@ def test_statuses_on_a_sound_kernel(tmp_path, name, visible, cause):
     assert status(tmp_path, name, **env).cause == cause
 
 
+def test_a_linked_stub_is_named_by_the_folder_that_is_on_the_path(tmp_path):
+    stub = library(tmp_path / "stubs/libcuda.so", "libcuda.so.1")
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/libcuda.so.1").symlink_to(stub)
+    env = {"LD_LIBRARY_PATH": f"{tmp_path}/links:/other"}
+    fix = load_failures.from_status("", "CUDA_ERROR_STUB_LIBRARY", "", env, driver=str(stub)).fix
+    assert fix.text == f"Take {tmp_path}/links off LD_LIBRARY_PATH."
+    assert fix.env == {"LD_LIBRARY_PATH": "/other"}
+
+
 @pytest.mark.parametrize(
     ("card", "files", "cause", "words"),
     [
