@@ -17,6 +17,7 @@ import cudaward
 from bench.calls import time_to_recover
 from bench.measure import Target, duration, own_daemon, print_table, print_targets, race
 from bench.peers import Cudaward
+from bench.resident import rebinding
 from cudaward import nn, xp
 from cudaward_cli.health import examine
 
@@ -99,12 +100,13 @@ def resident(ours: Library, peers: dict[str, Library]) -> Iterator[Target]:
     square = rng.random((2, SIDE, SIDE), np.float32)
     images = [rng.random(s, np.float32) for s in ((SIDE // 128, 128, 56, 56), (128, 128, 3, 3))]
     for name, work, operands, repeats, limit in (
-        (f"matmul {SIDE}²", lambda _, x, y: x @ y, square, 3, 1.03),
+        (f"matmul {SIDE}²", lambda _, x, y: x @ y, square, 10, 1.03),
         ("conv2d", lambda each, x, w: each.conv2d(x, w, padding=1), images, 40, 1.05),
         ("x + y", lambda _, x, y: x + y, square, 300, 1.15),
         ("exp(x)", lambda each, x, _: each.module.exp(x), square, 300, 1.15),
         ("x.sum(0)", lambda _, x, y: x.sum(0), square, 300, 1.15),
         ("x.sum(1)", lambda _, x, y: x.sum(1), square, 300, 1.15),
+        (f"one matmul {SIDE}², waiting", lambda _, x, y: x @ y, square, 1, None),
         ("one small step, waiting", lambda _, x, y: x + y, square[:, :2, :2].copy(), 1, None),
     ):
 
@@ -121,7 +123,7 @@ def resident(ours: Library, peers: dict[str, Library]) -> Iterator[Target]:
             who: partial(repeat, each, [*map(each.send, operands)]) for who, each in able.items()
         }
         expected = np.asarray(list(contestants.values())[-1]())
-        times = race(contestants, expected, rounds=5, calls=1 if limit else 50, tolerance=1e-4)
+        times = race(contestants, expected, rounds=5, calls=1 if limit else 5, tolerance=1e-4)
         own = times.pop("cudaward") / repeats
         if rival := min(times, key=times.__getitem__, default=None):
             yield Target.of_times(name, own, rival, times[rival] / repeats, at_most=limit)
@@ -172,7 +174,7 @@ def main() -> None:
         client = ours.client
         print(f"{client.device.name}, {examine()['devices'][0]['libraries']}; medians.\n")
         library = Library(xp, client.asarray, np.asarray, client.synchronize, nn.conv2d)
-        targets += [*from_the_host(client, peers), *resident(library, peers)]
+        targets += [*from_the_host(client, peers), *resident(library, peers), *rebinding(client)]
         targets += first_results(list(peers))
         recovery = statistics.median(time_to_recover(ours) for _ in range(3))
         targets.append(Target("worker killed to next result", duration(recovery), "", "", None))

@@ -151,9 +151,10 @@ def send_chain(world, client, size, operations):
     return len(operations), value
 
 
-def test_a_large_gpu_waits_once_for_many_large_steps_in_little_memory():
+@pytest.mark.parametrize(("clients", "fewest", "most"), [(1, 3, 20), (2, 21, 50)])
+def test_a_large_gpu_waits_once_for_many_large_steps_in_little_memory(clients, fewest, most):
     world = World(memory=80 << 30)
-    client = world.join("gpu")
+    client, *_ = (world.join("gpu") for _ in range(clients))
     block, value = send_chain(world, client, 256 * MIB, [GOOD] * 200)
     job, state, tasks, held = world.read(client, block), world.state.clients[client], set(), set()
     while job not in world.answers:
@@ -161,7 +162,7 @@ def test_a_large_gpu_waits_once_for_many_large_steps_in_little_memory():
         held.add(state.heap.total)
         world.workers[world.worker_of(client)].step()
     assert world.result(job) == value
-    assert len(tasks) < 50 and max(held) <= 7 * 256 * MIB
+    assert fewest <= len(tasks) <= most and max(held) <= 7 * 256 * MIB
 
 
 @pytest.mark.parametrize("outcome", [KILLED, CRASHED])

@@ -17,6 +17,7 @@ from cudaward_proto.steps import decode_steps
 _CPU_TASK_COST = 1 << 20
 _LEAST_GPU_TASK_COST = 64 << 20
 _MILLISECONDS_TO_READ_A_GPU = 32  # all of its memory: the larger ones are faster in proportion
+_MILLISECONDS_WHEN_ALONE = 8  # a GPU idles for a tenth of one between tasks
 _MOST_STEPS = 256
 
 
@@ -107,7 +108,7 @@ def _plan_batch(state: State, job: Job, request: Batch) -> bool:
 def _plan_steps(state: State, job: Job, entries: deque[Any]) -> None:
     client = job.client
     blocks, unknown = client.blocks, memory.UNKNOWN
-    most = _task_cost(client.station.device)
+    most = _task_cost(state, client.station.device)
     overhead = most // _MOST_STEPS
     steps: list[PlacedStep] = []
     task = Task(job, 0, steps)
@@ -147,10 +148,11 @@ def _plan_steps(state: State, job: Job, entries: deque[Any]) -> None:
         task.frees = list(chain(task.frees or (), *spent.values()))
 
 
-def _task_cost(device: Device) -> int:
+def _task_cost(state: State, device: Device) -> int:
     if device.key == CPU:
         return _CPU_TASK_COST
-    return max(device.facts.memory // _MILLISECONDS_TO_READ_A_GPU, _LEAST_GPU_TASK_COST)
+    cost = max(device.facts.memory // _MILLISECONDS_TO_READ_A_GPU, _LEAST_GPU_TASK_COST)
+    return cost * _MILLISECONDS_WHEN_ALONE if len(state.sessions) == 1 else cost
 
 
 def _plan_synchronize(state: State, job: Job, request: Synchronize) -> bool:
