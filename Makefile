@@ -18,6 +18,7 @@ demo: nvidia
 	$(BIN)/python examples/demo.py
 
 # Tests start thousands of Pythons, which should find bytecode, and spend half their time waiting.
+test: export PYTHONDONTWRITEBYTECODE =
 test: lint $(TOOLKITS)
 	$(BIN)/python -m compileall -q cli client daemon doctor kernels launchd proto
 	$(BIN)/pytest -q --numprocesses $$((2 * $$(getconf _NPROCESSORS_ONLN))) --maxprocesses 8 --dist worksteal $(PYTEST)
