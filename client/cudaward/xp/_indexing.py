@@ -145,7 +145,7 @@ def take_along_axis(x: ArrayLike, indices: ArrayLike, /, *, axis: int = -1) -> A
     key = tuple(
         array
         if place == axis
-        else count(source._block.client, size)[(..., *(None,) * (source.ndim - place - 1))]
+        else count(source._block.client, size)[(...,) + (None,) * (source.ndim - place - 1)]
         for place, size in enumerate(source.shape)
     )
     return deliver(source[key], from_host)

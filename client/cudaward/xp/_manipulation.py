@@ -177,7 +177,7 @@ def roll(x: Array, /, shift: int | Shape, *, axis: Axes = None) -> Array:
 
 
 def sliced(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
-    return x[(*(slice(None),) * axis, slice(start, stop))]
+    return x[(slice(None),) * axis + (slice(start, stop),)]
 
 
 @accepts_host

@@ -91,7 +91,7 @@ class Runner:
         else:
             source = self._segment(job.client, job.source)
         if job.target is None:
-            target = np.empty(job.output_size, np.uint8)
+            target: Buffer = np.empty(job.output_size, np.uint8)
         else:
             target = self._segment(job.client, job.target)
         if type(operation) is Matmul and job.reads is None:

@@ -7,6 +7,7 @@ The arithmetic on 16-bit floats is in float32.
 from collections.abc import Iterator, Sequence
 from itertools import product
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -21,6 +22,7 @@ from cudaward_proto.operations.views import Shape, View
 
 TILE_ELEMENTS = 1 << 20  # about as many as the temporary arrays of one tile have
 _FEW_TAPS = 16  # NumPy reduces a short axis more slowly than it combines its slices
+_ROWS_AND_COLUMNS: Any = (2, 3)  # NumPy 2.2's stubs know only of one axis
 
 
 def prepare(operation: NnOperation, slabs: HostSlabs) -> Routine:
@@ -58,7 +60,7 @@ def _convolve(
     cost = images.shape[1] * max(taps, _inputs_per_result(operation)) + count
     for batch, rows, columns in _tiles((len(target), *target.shape[2:]), cost):
         patch = _patch(images[batch], operation, operation.reach, (rows, columns), 0)
-        windows = sliding_window_view(patch, operation.reach, (2, 3))
+        windows = sliding_window_view(patch, operation.reach, _ROWS_AND_COLUMNS)
         down, across = operation.stride
         windows = windows[:, :, ::down, ::across, ::row_step, ::column_step]
         tile = target[batch, :, rows, columns].swapaxes(0, 1)

@@ -81,7 +81,7 @@ def _fill(target: View, operation: Elementwise, launcher: Launcher) -> Routine:
             slab, offset, _ = inputs[number]
             words[word] = addresses[slab] + offset + view_offset
         for scalar, source in scalars:
-            scalar[:] = constants[source]  # type: ignore[assignment]
+            scalar[:] = constants[source]  # type: ignore[assignment, unused-ignore]
         run()
 
     return fill
