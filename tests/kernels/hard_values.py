@@ -56,7 +56,11 @@ def numpys_answer(function, result_dtype, *operands):
         operands = [x.astype("f") if x.dtype.name == "bfloat16" else x for x in operands]
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        return compute(*operands).astype(result_dtype)
+        answer = compute(*operands).astype(result_dtype)
+    if function == "acosh" and answer.dtype.kind == "c":  # the standard's; older NumPy gives NaN
+        (z,) = operands
+        answer = np.where((z.real == 0) & np.isnan(z.imag), complex(np.nan, np.pi / 2), answer)
+    return answer.astype(result_dtype)
 
 
 def disagreements(function, got, expected, is_complex):

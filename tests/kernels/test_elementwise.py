@@ -27,7 +27,7 @@ def hard_cases(bench):
         ("sign", "complex64", "complex64"),
         ("acosh", "complex64", "complex64"),
     ):
-        assert hard_values.mistakes(bench, function, loop) == []
+        assert not (mistakes := hard_values.mistakes(bench, function, loop)), mistakes
     for dtype in ("complex64", "complex128"):  # lengths that only just do not overflow
         limits = np.finfo(dtype)
         z = (limits.max * (1 + 1j * limits.eps**0.5 * np.geomspace(1e-4, 0.25, 200))).astype(dtype)

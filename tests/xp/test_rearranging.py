@@ -1,5 +1,7 @@
 """Indexing and the manipulation functions."""
 
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import strategies as st
@@ -32,7 +34,17 @@ def test_arrays_of_indices(explore):
         a, x = cases.pair(tuple(cases.integer(2, 4) for _ in range(cases.integer(1, 4))))
         items = [cases.draw(GATHERING), *cases.draw(st.lists(BASIC | GATHERING, max_size=a.ndim))]
         key = tuple(cases.draw(st.permutations(items)))
-        assert_agree(lambda: x[key], lambda: a[key])
+        assert_agree(lambda: x[key], lambda: strictly_indexed(a, key))
+
+
+def strictly_indexed(array, key):
+    """Before 2.3, NumPy only warns of a bad index if the result is empty."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = array[key]
+    if any("Out of bound" in str(each.message) for each in caught):
+        raise IndexError(key)
+    return result
 
 
 def test_take(explore):
