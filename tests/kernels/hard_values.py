@@ -57,7 +57,10 @@ def numpys_answer(function, result_dtype, *operands):
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         answer = compute(*operands).astype(result_dtype)
-    if function == "acosh" and answer.dtype.kind == "c":  # the standard's; older NumPy gives NaN
+    # The standard's answers, which NumPy gives only in its later releases.
+    if function == "nextafter":
+        answer = np.where(operands[0] == operands[1], operands[1], answer)
+    if function == "acosh" and answer.dtype.kind == "c":
         (z,) = operands
         answer = np.where((z.real == 0) & np.isnan(z.imag), complex(np.nan, np.pi / 2), answer)
     return answer.astype(result_dtype)

@@ -94,7 +94,7 @@ template <class T> T log_add_exp(T x, T y) {
 
 template <class Dtype, class T> Dtype next_after(T x, T y) {
     if (is_nan(x) || is_nan(y)) return cast<Dtype>(x + y);
-    if (x == y) return cast<Dtype>(SAME<Dtype, float16> ? x : y);  // NumPy's choice of zero
+    if (x == y) return cast<Dtype>(y);
     const Bits<Dtype> bits = reinterpreted<Bits<Dtype>>(cast<Dtype>(x == 0 ? copysign(x, y) : x));
     const bool grows = x == 0 || (x < y) == (x > 0);
     return reinterpreted<Dtype>(Bits<Dtype>(grows ? bits + 1 : bits - 1));
