@@ -49,6 +49,8 @@ def suite() -> tuple[bool, list[tuple[str, str]]]:
         options = [
             "--device",
             "gpu",
+            "-k",  # the other tests need no GPU, and CI runs them
+            "gpu",
             "-q",
             "--tb=short",
             "--continue-on-collection-errors",  # a missing package costs only its own tests

@@ -2,14 +2,20 @@
 
 import ctypes
 import os
+import pickle
 import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import cudaward
+from cudaward._actors.joining import ActorConnection
+from cudaward._connection.session import Session
+from cudaward._own_code.requests import OwnRequest
 from tests.actors.models import Model, described, kept_busy
 from tests.machine import eventually, freeze, is_gone
 from tests.native import build_library
@@ -134,3 +140,52 @@ def test_a_restart_of_the_daemon_is_only_a_pause(plain_machine, tmp_path):
     assert (machine.folder / "builds").read_text() == ".."
     with pytest.raises(cudaward.ActorLost, match="the one that had it has ended"):
         precious.pid()
+
+
+def test_a_large_result_outlives_the_actor_that_has_given_it(gpu, monkeypatch):
+    model, values = gpu.actor(Model), np.arange(100_000)
+    pid, output = model.pid(), OwnRequest.output
+
+    def late_output(request):
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: not request.session.is_alive())
+        return output(request)
+
+    monkeypatch.setattr(OwnRequest, "output", late_output)
+    assert np.array_equal(model.echo(values), values)
+    with pytest.raises(cudaward.ActorLost):
+        model.pid()
+
+
+def test_a_handle_that_is_slow_to_find_the_new_daemon_still_has_its_actor(plain_machine):
+    gpu = plain_machine.connect()
+    model = gpu.actor(Model, restart=True)
+    early = pickle.loads(pickle.dumps(model))
+    plain_machine.cli("stop")
+    pid = early.pid()
+    del early
+    eventually(lambda: is_gone(pid))
+    assert model.note("late") == 1
+
+
+def test_a_call_that_is_cancelled_as_it_moves_to_a_new_daemon_does_not_run(
+    plain_machine, monkeypatch
+):
+    gpu, has_moved = plain_machine.connect(), threading.Event()
+    model = gpu.actor(Model, restart=True)
+    freeze(frozen := model.pid())
+    future = gpu.submit(model.note, "once")
+    future.add_done_callback(lambda _: has_moved.set())
+    send = ActorConnection.send
+
+    def lose_the_daemon(*_):
+        os.kill(plain_machine.status()["pid"], signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            os.kill(frozen, signal.SIGKILL)
+        has_moved.wait(1.5)
+
+    monkeypatch.setattr(ActorConnection, "send", lambda *args: (send(*args), has_moved.set()))
+    monkeypatch.setattr(Session, "prepare_to_withdraw", lose_the_daemon)
+    if is_cancelled := future.cancel():
+        assert model.take_notes() == []
+    assert is_cancelled or future.result() == 1

@@ -111,6 +111,11 @@ class _Future(JobFuture):
             self._call = None  # a future that is done holds no handle
         super().settle()
 
+    def _withdraw(self) -> None:
+        if call := self._call:
+            with call.actor.lock:  # so that it does not move meanwhile
+                super()._withdraw()
+
     def _has_moved(self, call: MethodCall) -> bool:
         """To a new daemon. If none can be had, it fails with the reason why it lost the last."""
         old = call.request

@@ -79,14 +79,7 @@ class JobFuture(AwaitableFuture):
         if os.getpid() != self._session.pid:
             return super().cancel()
         self._catch_up()
-        session = self._session
-        if self._is_own_code and (work := self._work):
-            session.prepare_to_withdraw(work[0])
-        with session.stream.lock:
-            work = self._work if self._state == "PENDING" else None
-            if work and (not self._is_own_code or session.withdraw(work[0])):
-                self._outcome, self._work = (None, CancelledError()), None
-                session.cancel(work[0])
+        self._withdraw()
         self._take_answer()
         return self.cancelled()
 
@@ -143,6 +136,16 @@ class JobFuture(AwaitableFuture):
                 self.set_result(result)
             else:
                 self.set_exception(error)
+
+    def _withdraw(self) -> None:
+        session = self._session
+        if self._is_own_code and (work := self._work):
+            session.prepare_to_withdraw(work[0])
+        with session.stream.lock:
+            work = self._work if self._state == "PENDING" else None
+            if work and (not self._is_own_code or session.withdraw(work[0])):
+                self._outcome, self._work = (None, CancelledError()), None
+                session.cancel(work[0])
 
     def _wait(self, timeout: float | None) -> None:
         until = inf if timeout is None else monotonic() + timeout

@@ -9,6 +9,8 @@ import os
 import select
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from contextlib import suppress
+from functools import partial
 from math import inf
 from time import monotonic
 from typing import Any
@@ -19,7 +21,7 @@ from cudaward._connection.stream import FLUSH_AFTER, Request, Stream
 from cudaward._connection.waiting import Sleepers
 from cudaward_proto import segments
 from cudaward_proto.control import Control, NoDaemon
-from cudaward_proto.errors import DaemonUnavailable, OutOfMemory, from_message, to_message
+from cudaward_proto.errors import DaemonUnavailable, Error, OutOfMemory, from_message, to_message
 from cudaward_proto.frames import Data
 from cudaward_proto.ledger import (
     COMMITTED,
@@ -66,6 +68,8 @@ class Session:
         self.pool = Pool(line.ask_for_segment, line.release)
         self.next_block = itertools.count().__next__
         self.room = welcome.allowance  # its blocks can surely take this many more bytes
+        # Large results of own code, by number: the size, or the bytes once the actor is lost.
+        self.uncollected: dict[int, int | memoryview] = {}
         self.waiters: set[object] = set()
         self.closing = self.has_ended = False
         self.sender: Any = None  # from the first thing that nobody may wait for
@@ -222,6 +226,30 @@ class Session:
             self.end(self.why_hung_up())
             raise error_of(self.stream.failure or b"") from None
 
+    def collect(self, number: int, size: int) -> memoryview:
+        """A large result, which the daemon holds until this session ends."""
+        try:
+            return self.asking_daemon(partial(self._map_result, number, size))
+        except Error:
+            if isinstance(rescued := self.uncollected.get(number), memoryview):
+                return rescued
+            raise
+
+    def _map_result(self, number: int, size: int) -> memoryview:
+        fd = self.line.ask_for_segment(number, size)
+        try:
+            mapping = segments.Mapping(fd, size)
+            mapping.make_private(fd)
+        finally:
+            os.close(fd)
+        return memoryview(mapping)
+
+    def _rescue_results(self) -> None:
+        for number, size in self.uncollected.copy().items():
+            if isinstance(size, int):
+                with suppress(NoDaemon, Error, OSError):  # then whoever wants it is told
+                    self.uncollected[number] = self._map_result(number, size)
+
     def why_hung_up(self) -> Exception:
         return DaemonUnavailable(
             f"the daemon (pid {self.line.control.pid}) ended before it answered. The next call "
@@ -233,6 +261,8 @@ class Session:
         stream = self.stream
         if not self.has_ended:
             stream.turn()  # for the last answers, and the daemon's last word
+            if stream.notice.lost:
+                self._rescue_results()
             is_told = stream.notice.refused_to > self.words[SUBMITTED]
             fault = pack_fault(to_message(cause) if cause else CANCELLED)
             told = stream.notice.lost or (stream.notice.refusal if is_told else None)

@@ -1,6 +1,5 @@
 """A step of own code: bytes in, and bytes of a length that is not known beforehand out."""
 
-import os
 import pickle
 import weakref
 from collections.abc import Callable, Sequence
@@ -20,7 +19,7 @@ from cudaward._connection.future import JobFuture, prepare_answered
 from cudaward._connection.pool import Lease
 from cudaward._connection.session import Session, output_of
 from cudaward._connection.stream import Request
-from cudaward_proto import calls, link, segments
+from cudaward_proto import calls, link
 from cudaward_proto.calls import Bytes
 from cudaward_proto.errors import Error
 from cudaward_proto.frames import INLINE, MAX_INLINE
@@ -95,7 +94,8 @@ class OwnRequest(Request):
         if self._output is None:
             output = output_of(self)
             is_inline = isinstance(output, bytes)
-            self._output = memoryview(bytearray(output)) if is_inline else self._collect(*output)
+            collect = self.session.collect
+            self._output = memoryview(bytearray(output)) if is_inline else collect(*output)
             if not is_inline:  # only now, or Ctrl-C would lose it
                 self.in_worker.clear()
                 self.session.line.flush()
@@ -104,16 +104,6 @@ class OwnRequest(Request):
     def _is_complete(self) -> bool:
         self.session.show_output(answer := self.answer)
         return answer is not None
-
-    def _collect(self, number: int, size: int) -> memoryview:
-        line = self.session.line
-        fd = self.session.asking_daemon(lambda: line.ask_for_segment(number, size))
-        try:
-            mapping = segments.Mapping(fd, size)
-            mapping.make_private(fd)
-        finally:
-            os.close(fd)
-        return memoryview(mapping)
 
 
 def fill_segment(session: Session, chunks: Sequence[Bytes], size: int) -> Lease:
@@ -142,6 +132,8 @@ def _on_answer(
     if not isinstance(output, bytes):
         release = partial(session.line.unsent.setdefault, link.frame(Release(output[0])))
         _hold(in_worker, release)
+        _hold(in_worker, partial(session.uncollected.pop, output[0], None))
+        session.uncollected.setdefault(*output)
     elif output.endswith(calls.GENERATOR):
         hold_generator(in_worker, session, operation, position)
 

@@ -7,8 +7,9 @@ are the actor's                                       that actor, even while it 
 differ, and nobody holds the actor or it says so      a new actor, and the old one ends.
 differ otherwise                                      ValueError.
 
-A handle that has had its actor gets that one again. Only if this daemon has never known it, and it
-may be restarted, does the handle get its namesake with the same digest, or have it built anew.
+A handle that has had its actor gets that one again. If it may be restarted, and this daemon has
+never known it, the handle gets its namesake with the same digest, or has it built anew. So it does
+if the actor ended for want of handles, since one from an earlier daemon counts only once it joins.
 """
 
 from math import inf, isnan
@@ -97,19 +98,20 @@ def on_let_go(state: State, actor: Actor) -> None:
         return
     # A first build that nobody waits for may be hung, and the next asker deserves its own try.
     if actor.spec.name is None or actor.methods is None:
-        end(state, actor, lost(actor.spec, "ended with its last handle"))
+        end(state, actor, lost(actor.spec, "ended with its last handle"), is_unheld=True)
     else:
         actor.ends_at = state.due(state.now + actor.spec.linger)
 
 
 def end_if_due(state: State, actor: Actor) -> None:
     if actor.ends_at <= state.now:
-        end(state, actor, lost(actor.spec, f"ended after {actor.spec.linger:g} s with no handle"))
+        failed = lost(actor.spec, f"ended after {actor.spec.linger:g} s with no handle")
+        end(state, actor, failed, is_unheld=True)
     else:
         state.due(actor.ends_at)
 
 
-def end(state: State, actor: Actor, failed: Failed) -> None:
+def end(state: State, actor: Actor, failed: Failed, *, is_unheld: bool = False) -> None:
     """Each handle learns why, as soon as any report that it awaits is complete."""
     slot, actor.lost = actor.slot, failed
     state.out += DropRecipe(actor.spec.id), Log(printable(failed.message.partition("\n")[0]))
@@ -118,7 +120,7 @@ def end(state: State, actor: Actor, failed: Failed) -> None:
     for each in [each for each, other in state.actors.items() if other is actor]:
         del state.actors[each]
         if actor.methods is not None:
-            state.ended_actors[each] = failed
+            state.ended_actors[each] = failed, is_unheld
     while len(state.ended_actors) > _MOST_REMEMBERED:
         del state.ended_actors[next(iter(state.ended_actors))]
     slot.device.private.remove(slot)
@@ -144,8 +146,11 @@ def _find_known(state: State, client: Client, join: Join) -> Actor | Failed:
     spec = join.spec
     if not spec.id:
         return state.actor_names.get(spec.name or "") or lost(spec, "is not in this daemon")
-    if found := state.actors.get(spec.id) or state.ended_actors.get(spec.id):
+    if found := state.actors.get(spec.id):
         return found
+    why_ended, was_unheld = state.ended_actors.get(spec.id, (None, False))
+    if why_ended and not (was_unheld and spec.restart and join.recipe):
+        return why_ended
     if spec.restart and spec.name in state.actor_names:
         if (namesake := state.actor_names[spec.name]).spec.digest != spec.digest:
             return lost(spec, "was replaced")

@@ -245,7 +245,8 @@ class State:
     devices: dict[str, Device] = field(default_factory=dict)
     actors: dict[bytes, Actor] = field(default_factory=dict)  # by id, of which one may have several
     actor_names: dict[str, Actor] = field(default_factory=dict)
-    ended_actors: dict[bytes, Failed] = field(default_factory=dict)
+    # Why each ended, and whether that was for want of handles.
+    ended_actors: dict[bytes, tuple[Failed, bool]] = field(default_factory=dict)
     holds: dict[int, Actor] = field(default_factory=dict)
     resolved: dict[Hashable, Found] = field(default_factory=dict)  # by loader key
     load_failure: Finding | None = None  # if the latest client got no device
