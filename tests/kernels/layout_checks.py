@@ -46,7 +46,7 @@ def reduce(bench, function, dtype, rounds):
     for _ in range(rounds):
         shape = any_shape(rng, rng.integers(5), most=rng.choice([500, 40_000], p=[0.7, 0.3]))
         axes = rng.integers(len(shape) + 1)
-        if 0 in shape and function in ("min", "max", "argmin", "argmax"):
+        if 0 in shape and function.endswith(("min", "max")):
             continue
         x = any_view(rng, shape, dtype)
         if function == "prod" and x.dtype.kind not in "biu":  # nothing may overflow on the way

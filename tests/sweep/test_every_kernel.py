@@ -17,7 +17,21 @@ from tests.simulator import Simulator
 
 pytestmark = [pytest.mark.simulator, pytest.mark.timeout(900)]
 
-REDUCTIONS = ("sum", "prod", "min", "max", "mean", "var", "std", "any", "all", "argmin", "argmax")
+REDUCTIONS = (
+    "sum",
+    "prod",
+    "min",
+    "max",
+    "nanmin",
+    "nanmax",
+    "mean",
+    "var",
+    "std",
+    "any",
+    "all",
+    "argmin",
+    "argmax",
+)
 
 
 def elementwise(bench, function):

@@ -20,7 +20,9 @@ def reduced_axes(cases, ndim):
     return cases.choice([None, cases.axes(ndim), *([cases.axis(ndim)] if ndim else [])])
 
 
-@pytest.mark.parametrize("name", ["sum", "min", "max", "any", "all", "count_nonzero"])
+@pytest.mark.parametrize(
+    "name", ["sum", "min", "max", "nanmin", "nanmax", "any", "all", "count_nonzero"]
+)
 def test_exact_reductions(explore, name):
     @explore(24)
     def check(cases):

@@ -23,6 +23,8 @@ _FOLDS: dict[str, Any] = {
     "prod": np.multiply,
     "min": np.minimum,
     "max": np.maximum,
+    "nanmin": np.fmin,
+    "nanmax": np.fmax,
     "any": np.logical_or,
     "all": np.logical_and,
 }

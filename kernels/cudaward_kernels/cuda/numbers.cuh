@@ -19,6 +19,8 @@ template <class T> T times(T x, T y) { return T(wrapping(x) * wrapping(y)); }
 template <class T> T negated(T x) { return T(-wrapping(x)); }
 template <class T> T larger(T x, T y) { return is_nan(x) || x >= y ? x : y; }
 template <class T> T smaller(T x, T y) { return is_nan(x) || x <= y ? x : y; }
+template <class T> T larger_number(T x, T y) { return is_nan(y) || x >= y ? x : y; }
+template <class T> T smaller_number(T x, T y) { return is_nan(y) || x <= y ? x : y; }
 
 // C++ would make the int64 of such a pair unsigned.
 template <class T> bool is_less(T x, T y) { return x < y; }

@@ -49,6 +49,8 @@ _REDUCERS = {
     "prod": "Product",
     "min": "Least",
     "max": "Greatest",
+    "nanmin": "LeastNumber",
+    "nanmax": "GreatestNumber",
     "mean": "Mean",
     "var": "Variance",
     "std": "Deviation",
@@ -164,7 +166,7 @@ def _element_dtype(operation: Reduce) -> str:
             return result
         case "any" | "all" if result == "bool":
             return result
-        case "min" | "max" if result == own:
+        case "min" | "max" | "nanmin" | "nanmax" if result == own:
             return own
         case "argmin" | "argmax" if result == "int64":
             return own

@@ -48,6 +48,25 @@ FOLD(Times, cast<T>(1), times)
 FOLD(Least, extreme<T>(true), smaller)
 FOLD(Greatest, extreme<T>(false), larger)
 
+// It passes over NaN. If there is nothing else, the answer is still one of the elements.
+template <class T, bool GREATEST> struct BestNumber {
+    static constexpr bool CENTRED = false;
+    T value;
+    int is_set;
+
+    static BestNumber empty() { return {}; }
+    void add(T x, int64, int64) {
+        *this = {!is_set ? x : GREATEST ? larger_number(value, x) : smaller_number(value, x), true};
+    }
+    void join(BestNumber other) {
+        if (other.is_set) add(other.value, 0, 0);
+    }
+    T answer(int64, double) const { return value; }
+};
+
+template <class T> using LeastNumber = BestNumber<T, false>;
+template <class T> using GreatestNumber = BestNumber<T, true>;
+
 template <class T> struct Product : Times<T> {
     static Product empty() { return reinterpreted<Product>(Times<T>::empty()); }
 };

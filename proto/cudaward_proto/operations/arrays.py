@@ -79,7 +79,7 @@ class Elementwise(NamedTuple):
 class Reduce(NamedTuple):
     """Reduces the last `axes` axes of the view. argmin and argmax count through them by rows.
 
-    `function` is sum, prod, min, max, mean, var, std, any, all, argmin or argmax.
+    `function` is sum, prod, min, max, nanmin, nanmax, mean, var, std, any, all, argmin or argmax.
     """
 
     function: str

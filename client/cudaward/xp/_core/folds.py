@@ -13,7 +13,8 @@ from cudaward_proto.operations.indexing import Combine, Nonzero, Take
 from cudaward_proto.operations.sorting import Search, Sort
 from cudaward_proto.operations.views import Shape, View
 
-_WITHOUT_IDENTITY = ("min", "max", "argmin", "argmax")
+EXTREMES = ("min", "max", "nanmin", "nanmax")
+_WITHOUT_IDENTITY = (*EXTREMES, "argmin", "argmax")
 
 
 def reduce(

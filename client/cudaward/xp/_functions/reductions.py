@@ -48,7 +48,7 @@ def _total(name: str, ufunc: Any) -> _Function:
 
 
 def _extreme(name: str, ufunc: Any) -> _Function:
-    reduce, skips_nan = ufunc.reduce, name.startswith("nan")
+    reduce = ufunc.reduce
 
     def extreme(
         a: Array,
@@ -58,14 +58,7 @@ def _extreme(name: str, ufunc: Any) -> _Function:
         initial: Any = None,
         where: Any = True,
     ) -> Array:
-        if not skips_nan or not dtypes.is_inexact(a._view.dtype):
-            return reduce(a, axis, None, out, keepdims, initial, where)  # type: ignore[no-any-return]
-        initial = None if initial != initial else initial
-        others = _without_nan(a, inf if name == "nanmin" else -inf)
-        result = reduce(others, axis, None, None, keepdims, initial, where)
-        if initial is None:
-            result = apply("where", (a != a).all(axis, keepdims=keepdims), nan, result)
-        return writes.into(out, result, "unsafe")
+        return reduce(a, axis, None, out, keepdims, initial, where)  # type: ignore[no-any-return]
 
     return _named(name, extreme)
 
@@ -210,7 +203,7 @@ for _prefix in ("", "nan"):
         _total(_prefix + _name, _ufunc)
         _running(f"{_prefix}cum{_name}", _ufunc)
     for _name in ("min", "max"):
-        _extreme(_prefix + _name, NAMES[f"{_name}imum"])
+        _extreme(_prefix + _name, NAMES[f"f{_name}" if _prefix else f"{_name}imum"])
         _position(f"{_prefix}arg{_name}")
     _mean(f"{_prefix}mean")
     _spread(f"{_prefix}var")

@@ -33,6 +33,8 @@ _REDUCTIONS = {
     "multiply": "prod",
     "maximum": "max",
     "minimum": "min",
+    "fmax": "nanmax",
+    "fmin": "nanmin",
     "logical_and": "all",
     "logical_or": "any",
 }
@@ -122,7 +124,7 @@ class ufunc:
         where: Any = True,
     ) -> Array:
         name, reduction = self._fold_dtype(array, dtype, out), _REDUCTIONS.get(self.__name__)
-        if reduction in ("min", "max"):
+        if reduction in folds.EXTREMES:
             array = as_dtype(array, name)
         if reduction and initial is None and where is True:
             return writes.into(out, folds.reduce(reduction, array, axis, keepdims, name), "unsafe")
