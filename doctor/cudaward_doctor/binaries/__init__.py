@@ -7,8 +7,8 @@ import os
 import re
 
 from cudaward_doctor.binaries import elf, macho, pe
-from cudaward_doctor.binaries.records import BadBinary, Binary, Symbol
-from cudaward_doctor.binaries.source import Source, opened
+from cudaward_doctor.binaries.records import Binary, Symbol
+from cudaward_doctor.binaries.source import BadBinary, Source, opened
 
 __all__ = ["BadBinary", "Binary", "Symbol", "read_binary"]
 
@@ -35,11 +35,11 @@ def read_binary(path: str | os.PathLike[str], architecture: str | None = None) -
     with opened(path) as source:
         start = source.read(0, min(source.size, 512))
         if start.startswith(elf.MAGIC):
-            binary = elf.read(source)
+            binary = elf.Elf(source).read()
         elif start.startswith(macho.MAGICS):
             binary = macho.read(source, architecture)
         elif start.startswith(pe.MAGIC):
-            binary = pe.read(source)
+            binary = pe.Pe(source).read()
         else:
             raise _impostor(source, start)
     for name in (binary.name or "", *binary.needs, *binary.rpaths, *binary.runpaths):

@@ -2,22 +2,23 @@
 
 import os
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from itertools import compress, islice, takewhile
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from cudaward_doctor.binaries.records import BadBinary, Binary, Symbol
-from cudaward_doctor.binaries.source import MOST_ENTRIES, Source, opened
+from cudaward_doctor.binaries.records import Binary, Symbol
+from cudaward_doctor.binaries.source import MOST_ENTRIES, BadBinary, Source, opened
 
 MAGIC = b"\x7fELF"
 
 _MACHINES = {3: "i386", 8: "mips", 20: "ppc", 21: "ppc64", 22: "s390x", 40: "arm", 62: "x86_64"}
 _MACHINES |= {183: "aarch64", 190: "cuda", 243: "riscv", 258: "loongarch"}
+_VARIANTS = {("ppc64", "<", 64): "ppc64le", ("x86_64", "<", 32): "x86_64 (x32)"}
+_BITS = {1: 32, 2: 64}  # by class
 ET_EXEC, ET_DYN = 2, 3
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_TLS = 1, 2, 3, 7
 PT_GNU_EH_FRAME, PT_GNU_STACK, PT_GNU_PROPERTY = 0x6474E550, 0x6474E551, 0x6474E553
@@ -39,19 +40,16 @@ class Segment(NamedTuple):
     memory_size: int
 
 
-class _Header(NamedTuple):
-    order: str
-    marked: int  # the class that it claims: 1 for 32 bits, 2 for 64
-    width: int  # the class that it has
-    file_type: int
-    machine: int
-    segments: list[Segment]
+class _Version(NamedTuple):
+    name: str
+    library: str | None = None  # None for one that the file itself defines
+    weak: bool = False
 
 
 def segments_in_memory(memory: IO[bytes], start: int) -> list[Segment]:
     """Of the file that is mapped at `start`. Empty for anything but ELF."""
     with suppress(OSError, BadBinary):
-        return _header(Source(Path(), memory, 1 << 40, start)).segments
+        return Elf(Source(Path(), memory, 1 << 40, start)).segments
     return []
 
 
@@ -60,7 +58,7 @@ def function_names(path: str, addresses: Collection[int]) -> dict[int, str]:
     names: dict[int, str] = {}
     wanted = sorted(addresses)
     with suppress(OSError, BadBinary), opened(path) as source:
-        for name, start, size in _placed_symbols(source, STT_FUNC):
+        for name, start, size in Elf(source).placed_symbols(STT_FUNC):
             for address in wanted[bisect_left(wanted, start) : bisect_left(wanted, start + size)]:
                 if address not in names:
                     names[address] = source.string(name)[:256]
@@ -69,256 +67,223 @@ def function_names(path: str, addresses: Collection[int]) -> dict[int, str]:
 
 def address_of(path: str, variable: str) -> int | None:
     with suppress(OSError, BadBinary), opened(path) as source:
-        objects = _placed_symbols(source, STT_OBJECT)
+        objects = Elf(source).placed_symbols(STT_OBJECT)
         return next((at for name, at, _ in objects if source.string(name) == variable), None)
     return None
 
 
-def _placed_symbols(source: Source, of_type: int) -> Iterator[tuple[int, int, int]]:
-    """Of a 64-bit file: where each one's name is, its address and its size. Exports come first."""
-    header = _header(source)
-    sections = _sections(source, header.order, wide=True)[0] if header.width == 2 else []
-    for wanted in (SHT_DYNSYM, SHT_SYMTAB):
-        for kind, offset, size, link in sections:
-            if kind == wanted and link < len(sections):
-                for name, info, *place in source.rows(f"{header.order}IB3xQQ", offset, size // 24):
-                    if info & 0xF == of_type:
-                        yield sections[link][1] + name, place[0], place[1]
+class Elf:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        magic, self._class, encoding, version = source.unpack("4s3B", 0)
+        if magic != MAGIC or encoding not in (1, 2) or version != 1:
+            raise source.damaged("its ELF header is invalid")
+        source.order = "<>"[encoding - 1]
+        self._bits = self._true_bits()
+        self._wide = self._bits == 64
+        layout = "HH12xQ14xHH" if self._wide else "HH8xI10xHH"
+        self._type, self._machine, table, entry_size, count = source.unpack(layout, 16)
+        if count and entry_size != (56 if self._wide else 32):
+            raise source.damaged("its program headers have the wrong size")
+        if self._wide:
+            self.segments = [Segment(*row) for row in source.rows("IIQQ8xQQ8x", table, count)]
+        else:
+            rows = source.rows("III4xIII4x", table, count)
+            self.segments = [Segment(kind, flags, *rest) for kind, *rest, flags in rows]
+        self._loads = [segment for segment in self.segments if segment.type == PT_LOAD]
+        self._special = {segment.type: segment for segment in self.segments}
 
+    def _true_bits(self) -> int:
+        """By the layout in which the header has the right sizes for itself and for a segment."""
+        for bits, offset, sizes in ((64, 52, (64, 56)), (32, 40, (52, 32))):
+            if self._source.unpack("HH", offset) == sizes:
+                return bits
+        if self._class not in _BITS:
+            raise self._source.damaged("its ELF header is invalid")
+        return _BITS[self._class]
 
-def _header(source: Source) -> _Header:
-    magic, marked, encoding, version = source.unpack("4s3B", 0)
-    if magic != MAGIC or encoding not in (1, 2) or version != 1:
-        raise source.damaged("its ELF header is invalid")
-    order = "<>"[encoding - 1]
-    width = _true_width(source, order, marked)
-    wide = width == 2
-    layout = order + ("HH12xQ14xHH" if wide else "HH8xI10xHH")
-    file_type, machine, table, entry_size, count = source.unpack(layout, 16)
-    if count and entry_size != (56 if wide else 32):
-        raise source.damaged("its program headers have the wrong size")
-    segments = _segments(source, order, wide, table, count)
-    return _Header(order, marked, width, file_type, machine, segments)
-
-
-def read(source: Source) -> Binary:
-    order, marked, width, file_type, machine, segments = _header(source)
-    loads = [segment for segment in segments if segment.type == PT_LOAD]
-    special = {segment.type: segment for segment in segments}
-    architecture = _MACHINES.get(machine, f"machine {machine}")
-    architecture += {("ppc64", "<", 2): "le", ("x86_64", "<", 1): " (x32)"}.get(
-        (architecture, order, width), ""
-    )
-    if marked != width:  # ld.so passes over it as it does any file of another class
-        architecture += " but marked as " + {1: "32-bit", 2: "64-bit"}.get(
-            marked, f"class {marked}"
+    def read(self) -> Binary:
+        source, special = self._source, self._special
+        architecture = _MACHINES.get(self._machine, f"machine {self._machine}")
+        architecture = _VARIANTS.get((architecture, source.order, self._bits), architecture)
+        # ld.so passes over such a file as it does any of another class.
+        if (marked := _BITS.get(self._class)) != self._bits:
+            claim = f"{marked}-bit" if marked else f"class {self._class}"
+            architecture += f" but marked as {claim}"
+        stack, is_x86 = special.get(PT_GNU_STACK), architecture in ("x86_64", "i386")
+        ends = (load.offset + load.file_size for load in self._loads if load.file_size)
+        binary = Binary(
+            source.path,
+            "elf",
+            (architecture,),
+            architecture,
+            self._bits,
+            kind={ET_EXEC: "executable", ET_DYN: "library"}.get(self._type, "object"),
+            size=source.size,
+            expected_size=max(ends, default=0),
+            executable_stack=bool(stack.flags & PF_X) if stack else is_x86,
+            tls_size=special[PT_TLS].memory_size if PT_TLS in special else 0,
         )
-    stack = special.get(PT_GNU_STACK)
-    binary = Binary(
-        source.path,
-        "elf",
-        (architecture,),
-        architecture,
-        bits=32 * width,
-        kind={ET_EXEC: "executable", ET_DYN: "library"}.get(file_type, "object"),
-        size=source.size,
-        expected_size=max((s.offset + s.file_size for s in loads if s.file_size), default=0),
-        executable_stack=bool(stack.flags & PF_X) if stack else architecture in ("x86_64", "i386"),
-        tls_size=special[PT_TLS].memory_size if PT_TLS in special else 0,
-    )
-    if binary.kind == "object" or binary.truncated:
-        return binary
-    if not loads:
-        raise source.damaged("it has nothing to load")
-    if PT_DYNAMIC not in special or not special[PT_DYNAMIC].file_size:
-        if binary.kind == "library":
-            raise source.damaged("it has no dynamic section, like a file of debugging symbols")
-        return binary
-    if PT_INTERP in special:
-        binary = replace(binary, interpreter=source.string(special[PT_INTERP].offset))
-    if PT_GNU_PROPERTY in special and architecture == "x86_64":
-        binary = replace(binary, x86_level=_x86_level(source, special[PT_GNU_PROPERTY]))
-    with suppress(BadBinary):  # ld.so needs no sections
-        binary = replace(
-            binary, has_gpu_code=b".nv_fatbin\0" in _section_names(source, order, width == 2)
+        if binary.kind == "object" or binary.truncated:
+            return binary
+        if not self._loads:
+            raise source.damaged("it has nothing to load")
+        if self._dynamic is None:
+            if binary.kind == "library":
+                raise source.damaged("it has no dynamic section, like a file of debugging symbols")
+            return binary
+        values, interpreter = dict(self._dynamic), special.get(PT_INTERP)
+        flags = values.get(DT_FLAGS_1, 0)
+        needed: dict[str, tuple[str, ...]] = {}
+        for name, library, weak in self._versions.values():
+            if library is not None and not weak:
+                needed[library] = (*needed.get(library, ()), name)
+        return replace(
+            binary,
+            kind="executable" if flags & DF_1_PIE else binary.kind,
+            name=self._string(values[DT_SONAME]) if DT_SONAME in values else None,
+            needs=tuple(self._string(value) for tag, value in self._dynamic if tag == DT_NEEDED),
+            rpaths=self._folders(values.get(DT_RPATH)),
+            runpaths=self._folders(values.get(DT_RUNPATH)),
+            has_gpu_code=self._has_gpu_code(),
+            symbols=Elf,
+            interpreter=source.string(interpreter.offset) if interpreter else None,
+            versions_defined=tuple(x.name for x in self._versions.values() if x.library is None),
+            versions_needed=needed,
+            static_tls=bool(values.get(DT_FLAGS, 0) & DF_STATIC_TLS),
+            no_default_folders=bool(flags & DF_1_NODEFLIB),
+            no_dlopen=bool(flags & DF_1_NOOPEN),
+            x86_level=self._x86_level() if architecture == "x86_64" else 0,
         )
-    return _with_dynamic(binary, source, order, special[PT_DYNAMIC], loads)
 
+    def _x86_level(self) -> int:
+        if (note := self._special.get(PT_GNU_PROPERTY)) is None:
+            return 0
+        rows = self._source.rows("III4x", note.offset + 16, min(note.file_size // 16 - 1, 16))
+        return next((int(bits).bit_length() for tag, _, bits in rows if tag == X86_ISA_NEEDED), 0)
 
-def _true_width(source: Source, order: str, marked: int) -> int:
-    """The class by whose layout the header has the right sizes for itself and for a segment."""
-    for width, offset, sizes in ((2, 52, (64, 56)), (1, 40, (52, 32))):
-        if source.unpack(order + "HH", offset) == sizes:
-            return width
-    if marked not in (1, 2):
-        raise source.damaged("its ELF header is invalid")
-    return marked
+    def _sections(self) -> tuple[list[tuple[int, ...]], int]:
+        """Each one's type, offset, size and link; and which of them holds their names."""
+        table, count, names = self._source.unpack("40xQ12xHH" if self._wide else "32xI12xHH", 0)
+        layout = "4xI16xQQI20x" if self._wide else "4xI8xIII12x"
+        return list(self._source.rows(layout, table, count)), names
 
+    def _has_gpu_code(self) -> bool | None:
+        with suppress(BadBinary):  # ld.so needs no sections
+            sections, names = self._sections()
+            if 0 < names < len(sections):
+                _, offset, size, _ = sections[names]
+                return b".nv_fatbin\0" in self._source.read(offset, min(size, 1 << 20))
+        return None
 
-def _sections(source: Source, order: str, wide: bool) -> tuple[list[tuple[int, ...]], int]:
-    """Each one's type, offset, size and link; and which of them holds their names."""
-    table, count, names = source.unpack(order + ("40xQ12xHH" if wide else "32xI12xHH"), 0)
-    layout = order + ("4xI16xQQI20x" if wide else "4xI8xIII12x")
-    return list(source.rows(layout, table, count)), names
+    def placed_symbols(self, of_type: int) -> Iterator[tuple[int, int, int]]:
+        """Of a 64-bit file: where each one's name is, its address and its size. Exports first."""
+        sections = self._sections()[0] if self._wide else []
+        for wanted in (SHT_DYNSYM, SHT_SYMTAB):
+            for kind, offset, size, link in sections:
+                if kind == wanted and link < len(sections):
+                    for name, info, *place in self._source.rows("IB3xQQ", offset, size // 24):
+                        if info & 0xF == of_type:
+                            yield sections[link][1] + name, place[0], place[1]
 
+    @cached_property
+    def _dynamic(self) -> list[tuple[int, int]] | None:
+        """The tags and their values."""
+        segment = self._special.get(PT_DYNAMIC)
+        if segment is None or not segment.file_size:
+            return None
+        rows = self._source.rows("QQ" if self._wide else "II", self._offset_of(segment.address))
+        return list(takewhile(lambda entry: entry[0], islice(rows, MOST_ENTRIES)))
 
-def _section_names(source: Source, order: str, wide: bool) -> bytes:
-    sections, index = _sections(source, order, wide)
-    if not 0 < index < len(sections):
-        raise source.damaged("its sections have no names")
-    return source.read(sections[index][1], min(sections[index][2], 1 << 20))
+    @cached_property
+    def _tables(self) -> dict[int, int]:
+        """Where each is in the file, by its tag."""
+        values = dict(self._dynamic or ())
+        if not values.get(DT_STRTAB) or not values.get(DT_SYMTAB):
+            raise self._source.damaged("its dynamic section is blank, or has no symbol table")
+        return {tag: self._offset_of(values[tag]) for tag in _TABLES if values.get(tag)}
 
-
-def _segments(source: Source, order: str, wide: bool, table: int, count: int) -> list[Segment]:
-    if wide:
-        return [Segment(*row) for row in source.rows(order + "IIQQ8xQQ8x", table, count)]
-    rows = source.rows(order + "III4xIII4x", table, count)
-    return [Segment(kind, flags, *rest) for kind, *rest, flags in rows]
-
-
-def _x86_level(source: Source, note: Segment) -> int:
-    properties = source.rows("<III4x", note.offset + 16, min(note.file_size // 16 - 1, 16))
-    return next((int(bits).bit_length() for tag, _, bits in properties if tag == X86_ISA_NEEDED), 0)
-
-
-def _with_dynamic(
-    binary: Binary, source: Source, order: str, dynamic: Segment, loads: list[Segment]
-) -> Binary:
-    def offset_of(address: int) -> int:
-        for load in loads:
+    def _offset_of(self, address: int) -> int:
+        for load in self._loads:
             if 0 <= address - load.address < load.file_size:
                 return load.offset + address - load.address
-        raise source.damaged("its dynamic section points outside the file")
+        raise self._source.damaged("its dynamic section points outside the file")
 
-    rows = source.rows(order + ("QQ" if binary.bits == 64 else "II"), offset_of(dynamic.address))
-    entries = list(takewhile(lambda entry: entry[0], islice(rows, MOST_ENTRIES)))
-    values = dict(entries)
-    if DT_STRTAB not in values or DT_SYMTAB not in values:
-        raise source.damaged("its dynamic section is blank")
-    offsets = {tag: offset_of(values[tag]) for tag in _TABLES if values.get(tag)}
-    if DT_STRTAB not in offsets or DT_SYMTAB not in offsets:
-        raise source.damaged("it has no symbol table")
-    table = _Symbols(source.path, order, binary.bits == 64, offsets)
+    def _string(self, index: int) -> str:
+        return self._source.string(self._tables[DT_STRTAB] + index)
 
-    def text(tag: int) -> str | None:
-        return table.string(source, values[tag]) if tag in values else None
+    def _folders(self, index: int | None) -> tuple[str, ...]:
+        return () if index is None else tuple(self._string(index).split(":"))
 
-    def folders(tag: int) -> tuple[str, ...]:
-        joined = text(tag)
-        return () if joined is None else tuple(joined.split(":"))
-
-    flags = values.get(DT_FLAGS_1, 0)
-    return replace(
-        binary,
-        kind="executable" if flags & DF_1_PIE else binary.kind,
-        name=text(DT_SONAME),
-        needs=tuple(table.string(source, value) for tag, value in entries if tag == DT_NEEDED),
-        rpaths=folders(DT_RPATH),
-        runpaths=folders(DT_RUNPATH),
-        symbols=table,
-        versions_defined=table.read_versions_defined(source),
-        versions_needed=table.read_versions_needed(source),
-        static_tls=bool(values.get(DT_FLAGS, 0) & DF_STATIC_TLS),
-        no_default_folders=bool(flags & DF_1_NODEFLIB),
-        no_dlopen=bool(flags & DF_1_NOOPEN),
-    )
-
-
-@dataclass(frozen=True)
-class _Symbols:
-    path: Path
-    order: str
-    wide: bool
-    offsets: dict[int, int]  # in the file, by dynamic tag
-    versions: dict[int, tuple[str, str | None]] = field(default_factory=dict)  # name, library
-
-    def string(self, source: Source, index: int) -> str:
-        return source.string(self.offsets[DT_STRTAB] + index)
-
-    def read_versions_defined(self, source: Source) -> tuple[str, ...]:
-        names = []
-        for at, (flags, index, first) in self._chain(
-            source, "2xHH6xI", self.offsets.get(DT_VERDEF)
-        ):
+    @cached_property
+    def _versions(self) -> dict[int, _Version]:
+        """By the number that a symbol refers to one by."""
+        versions = {}
+        for at, (flags, number, first) in self._chain("2xHH6xI", self._tables.get(DT_VERDEF)):
             if not flags & VER_FLG_BASE:
-                names.append(self.string(source, *source.unpack(self.order + "I", at + first)))
-                self.versions[index] = names[-1], None
-        return tuple(names)
+                versions[number] = _Version(self._string(*self._source.unpack("I", at + first)))
+        for at, (file, first) in self._chain("4xII", self._tables.get(DT_VERNEED)):
+            library = self._string(file)
+            for _, (flags, number, name) in self._chain("4xHHI", at + first):
+                versions[number] = _Version(self._string(name), library, bool(flags & VER_FLG_WEAK))
+        return versions
 
-    def read_versions_needed(self, source: Source) -> dict[str, tuple[str, ...]]:
-        needed = defaultdict(list)
-        for at, (file, first) in self._chain(source, "4xII", self.offsets.get(DT_VERNEED)):
-            library = self.string(source, file)
-            for _, (flags, index, name) in self._chain(source, "4xHHI", at + first):
-                self.versions[index] = self.string(source, name), library
-                if not flags & VER_FLG_WEAK:
-                    needed[library].append(self.versions[index][0])
-        return {library: tuple(names) for library, names in needed.items()}
-
-    def _chain(
-        self, source: Source, layout: str, at: int | None
-    ) -> Iterator[tuple[int, list[int]]]:
+    def _chain(self, layout: str, at: int | None) -> Iterator[tuple[int, list[int]]]:
         """Records that each end with the distance to the next."""
         for _ in range(MOST_ENTRIES):
             if at is None:
                 return
-            *fields, step = source.unpack(f"{self.order}{layout}I", at)
+            *fields, step = self._source.unpack(f"{layout}I", at)
             yield at, fields
             at = at + step if step else None
-        raise source.damaged("its list of symbol versions has no end")
+        raise self._source.damaged("its list of symbol versions has no end")
 
     def defined(self, among: Collection[str] | None) -> Iterator[Symbol]:
-        with opened(self.path) as source:
-            first, hashes, count = self._hash_table(source)
-            indices: Iterable[int] = range(first, source.symbol_count(count))
-            if among is not None and hashes is not None:
-                # The lowest bit of each hash in the table marks the end of a chain.
-                wanted = {value ^ bit for value in map(_gnu_hash, among) for bit in (0, 1)}
-                table = source.words(self.order, hashes, count - first)
-                indices = compress(indices, map(wanted.__contains__, table))
-            found = self._symbols(source, indices, defined=True)
-            yield from (symbol for symbol in found if among is None or symbol.name in among)
+        first, hashes, count = self._hash_table()
+        indices: Iterable[int] = range(first, self._source.symbol_count(count))
+        if among is not None and hashes is not None:
+            # The lowest bit of each hash in the table marks the end of a chain.
+            wanted = {value ^ bit for value in map(_gnu_hash, among) for bit in (0, 1)}
+            table = self._source.words(hashes, count - first)
+            indices = compress(indices, map(wanted.__contains__, table))
+        return self._symbols(indices, defined=True)
 
     def undefined(self) -> Iterator[Symbol]:
-        with opened(self.path) as source:
-            first, hashes, count = self._hash_table(source)
-            indices = range(source.symbol_count(count if hashes is None else first))
-            yield from self._symbols(source, indices, defined=False)
+        first, hashes, count = self._hash_table()
+        indices = range(self._source.symbol_count(count if hashes is None else first))
+        return self._symbols(indices, defined=False)
 
-    def _symbols(self, source: Source, indices: Iterable[int], defined: bool) -> Iterator[Symbol]:
-        layout, width = (f"{self.order}IBxH", 24) if self.wide else (f"{self.order}I8xBxH", 16)
-        table, versions = self.offsets[DT_SYMTAB], self.offsets.get(DT_VERSYM)
+    def _symbols(self, indices: Iterable[int], defined: bool) -> Iterator[Symbol]:
+        layout, width = ("IBxH", 24) if self._wide else ("I8xBxH", 16)
+        table, numbers = self._tables[DT_SYMTAB], self._tables.get(DT_VERSYM)
         for index in indices:
-            name, info, section = source.unpack(layout, table + index * width)
+            name, info, section = self._source.unpack(layout, table + index * width)
             if name and (binding := info >> 4) and bool(section) == defined:
-                (number,) = (
-                    source.unpack(self.order + "H", versions + 2 * index) if versions else (0,)
-                )
-                version, library = self.versions.get(number & 0x7FFF, (None, None))
-                yield Symbol(self.string(source, name), version, binding == STB_WEAK, library)
+                (number,) = self._source.unpack("H", numbers + 2 * index) if numbers else (0,)
+                version, library, _ = self._versions.get(number & 0x7FFF, (None, None, False))
+                yield Symbol(self._string(name), version, binding == STB_WEAK, library)
 
-    def _hash_table(self, source: Source) -> tuple[int, int | None, int]:
+    def _hash_table(self) -> tuple[int, int | None, int]:
         """The first hashed symbol, where GNU's hashes are, and the number of symbols.
 
         GNU's table holds only exports, which the linker puts after the undefined symbols.
         """
-        word = self.order + "I"
-        if at := self.offsets.get(DT_GNU_HASH):
-            buckets, first, bloom = source.unpack(self.order + "III", at)
-            at += 16 + bloom * (8 if self.wide else 4)
-            last = max(source.words(self.order, at, source.symbol_count(buckets)), default=0)
+        source, tables = self._source, self._tables
+        if at := tables.get(DT_GNU_HASH):
+            buckets, first, bloom = source.unpack("III", at)
+            at += 16 + bloom * self._bits // 8
+            last = max(source.words(at, source.symbol_count(buckets)), default=0)
             hashes = at + 4 * buckets
             if last >= max(first, 1):
-                rest = takewhile(
-                    lambda row: not row[0] & 1, source.rows(word, hashes + 4 * (last - first))
-                )
-                return first, hashes, last + sum(1 for _ in islice(rest, MOST_ENTRIES)) + 1
-        if at := self.offsets.get(DT_HASH):
-            return 0, None, source.unpack(word, at + 4)[0]
+                chain = islice(source.rows("I", hashes + 4 * (last - first)), MOST_ENTRIES)
+                others = sum(1 for _ in takewhile(lambda row: not row[0] & 1, chain))
+                return first, hashes, last + others + 1
+        if at := tables.get(DT_HASH):
+            return 0, None, source.unpack("I", at + 4)[0]
         # With no exports nothing records the count; linkers put the next table right after.
-        start = self.offsets[DT_SYMTAB]
-        end = min((offset for offset in self.offsets.values() if offset > start), default=start)
-        return 0, None, (end - start) // (24 if self.wide else 16)
+        start = tables[DT_SYMTAB]
+        end = min((offset for offset in tables.values() if offset > start), default=start)
+        return 0, None, (end - start) // (24 if self._wide else 16)
 
 
 @lru_cache(maxsize=1 << 16)

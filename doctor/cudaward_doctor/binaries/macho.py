@@ -1,11 +1,11 @@
 """Mach-O, thin or fat."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from copy import copy
+from functools import partial
 
 from cudaward_doctor.binaries.records import Binary, Symbol, Version
-from cudaward_doctor.binaries.source import MOST_ENTRIES, Source, opened
+from cudaward_doctor.binaries.source import MOST_ENTRIES, Source
 
 _THIN = {
     b"\xcf\xfa\xed\xfe": ("<", 64),
@@ -13,7 +13,7 @@ _THIN = {
     b"\xfe\xed\xfa\xcf": (">", 64),
     b"\xfe\xed\xfa\xce": (">", 32),
 }
-_FAT = {b"\xca\xfe\xba\xbe": ">I4xII4x", b"\xca\xfe\xba\xbf": ">I4xQQ8x"}
+_FAT = {b"\xca\xfe\xba\xbe": "I4xII4x", b"\xca\xfe\xba\xbf": "I4xQQ8x"}
 MAGICS = (*_THIN, *_FAT)
 
 _CPUS = {7: "i386", 0x1000007: "x86_64", 12: "arm", 0x100000C: "arm64", 18: "ppc"}
@@ -34,7 +34,8 @@ def read(source: Source, architecture: str | None) -> Binary:
     layout = _FAT.get(source.read(0, 4))
     if layout is None:
         return _Slice(source, 0).read((), 0)
-    (count,) = source.unpack(">I", 4)
+    source.order = ">"
+    (count,) = source.unpack("I", 4)
     if not 0 < count <= _MOST_SLICES:
         raise source.bad("junk", "is a Java class, or a fat Mach-O with a damaged header")
     slices = {_cpu(cpu): (start, size) for cpu, start, size in source.rows(layout, 8, count)}
@@ -53,126 +54,104 @@ def _version(packed: int) -> Version:
 
 class _Slice:
     def __init__(self, source: Source, start: int) -> None:
-        self.source, self.start = source, start
+        self._source, self._start = source, start
         if (magic := source.read(start, 4)) not in _THIN:
             raise source.damaged("a slice of this fat file is no Mach-O")
-        self.order, self.bits = _THIN[magic]
-        self.cpu, self.file_type, count, length, self.flags = self._numbers("4xI4xIIII", start)
-        self.commands: list[tuple[int, int]] = []  # type, offset
-        at = start + (32 if self.bits == 64 else 28)
+        source.order, self._bits = _THIN[magic]
+        self._cpu, self._type, count, length, self._flags = source.unpack("4xI4xIIII", start)
+        self._commands: list[tuple[int, int]] = []  # type, offset
+        at = start + (32 if self._bits == 64 else 28)
         end = at + length
         for _ in range(count):
-            command, size = self._numbers("II", at)
+            command, size = source.unpack("II", at)
             if size < 8 or at + size > end or count > MOST_ENTRIES:
                 raise source.damaged("its load commands are malformed")
-            self.commands.append((command, at))
+            self._commands.append((command, at))
             at += size
 
     def read(self, architectures: tuple[str, ...], end: int) -> Binary:
-        needs = [
-            (self._text(at), command, at) for command, at in self.commands if command in _NEEDS
-        ]
-        names = tuple(name for name, _, _ in needs)
         segments = [
-            self.source.unpack(self.order + layout, at)
+            self._source.unpack(layout, at)
             for command, layout in ((LC_SEGMENT_64, "8x16s16xQQ"), (LC_SEGMENT, "8x16s8xII"))
             for at in self._all(command)
         ]
-        end = max([end, *(self.start + offset + size for _, offset, size in segments if size)])
+        end = max([end, *(self._start + offset + size for _, offset, size in segments if size)])
+        needs = list(self._all(*_NEEDS))
         identity = next(self._all(LC_ID_DYLIB), None)
         built = self._first(LC_BUILD_VERSION, "12xII") or self._first(LC_VERSION_MIN_MACOSX, "8xII")
-        kind = _KINDS.get(self.file_type, "object")
+        kind = _KINDS.get(self._type, "object")
         restricted = any(name.rstrip(b"\0") == b"__RESTRICT" for name, _, _ in segments)
-        whole = end <= self.source.size
+        whole = end <= self._source.size
+        has_symbols = whole and any(self._all(LC_SYMTAB)) and any(self._all(LC_DYSYMTAB))
         return Binary(
-            self.source.path,
+            self._source.path,
             "mach-o",
-            architectures or (_cpu(self.cpu),),
-            _cpu(self.cpu),
-            self.bits,
+            architectures or (_cpu(self._cpu),),
+            _cpu(self._cpu),
+            self._bits,
             kind,
-            self.source.size,
+            self._source.size,
             expected_size=end,
             name=self._text(identity) if identity else None,
-            needs=names,
-            optional=frozenset(name for name, command, _ in needs if command in _OPTIONAL),
-            rpaths=tuple(map(self._text, self._all(LC_RPATH))),
+            needs=tuple(map(self._text, needs)),
+            optional=frozenset(self._texts(*_OPTIONAL)),
+            rpaths=self._texts(LC_RPATH),
             has_gpu_code=any(name.startswith(b"__NV_CUDA") for name, _, _ in segments),
-            symbols=self._symbols(names) if whole else None,
-            reexports=tuple(name for name, command, _ in needs if command == LC_REEXPORT_DYLIB),
+            symbols=partial(_Slice, start=self._start) if has_symbols else None,
+            reexports=self._texts(LC_REEXPORT_DYLIB),
             compatibility=self._compatibility(identity) if identity else (),
-            compatibility_needed={name: self._compatibility(at) for name, _, at in needs},
+            compatibility_needed={self._text(at): self._compatibility(at) for at in needs},
             minimum_os=_version(built[0]) if built else (),
             sdk=_version(built[1]) if built else (),
             signed=any(self._all(LC_CODE_SIGNATURE)),
             restricted=kind == "executable" and (restricted or (whole and self._hardened())),
         )
 
-    def _numbers(self, layout: str, at: int) -> tuple[int, ...]:
-        return self.source.unpack(self.order + layout, at)
-
-    def _all(self, wanted: int) -> Iterator[int]:
-        return (at for command, at in self.commands if command == wanted)
+    def _all(self, *wanted: int) -> Iterator[int]:
+        return (at for command, at in self._commands if command in wanted)
 
     def _first(self, command: int, layout: str) -> tuple[int, ...]:
-        return next((self._numbers(layout, at) for at in self._all(command)), ())
+        return next((self._source.unpack(layout, at) for at in self._all(command)), ())
 
     def _text(self, at: int) -> str:
-        return self.source.string(at + self._numbers("8xI", at)[0])
+        return self._source.string(at + self._source.unpack("8xI", at)[0])
+
+    def _texts(self, *commands: int) -> tuple[str, ...]:
+        return tuple(map(self._text, self._all(*commands)))
 
     def _compatibility(self, at: int) -> Version:
-        return _version(*self._numbers("20xI", at))
+        return _version(*self._source.unpack("20xI", at))
 
     def _hardened(self) -> bool:
-        """Whether the signature makes dyld ignore its variables. Signatures are big-endian."""
+        """Whether the signature makes dyld ignore its variables."""
         signature = self._first(LC_CODE_SIGNATURE, "8xI")
         if not signature:
             return False
-        start = self.start + signature[0]
-        (count,) = self.source.unpack(">8xI", start)
-        blobs = dict(self.source.rows(">II", start + 12, min(count, MOST_ENTRIES)))
+        source, start = copy(self._source), self._start + signature[0]
+        source.order = ">"  # in a signature, whatever the processor's is
+        (count,) = source.unpack("8xI", start)
+        blobs = dict(source.rows("II", start + 12, min(count, MOST_ENTRIES)))
         directory, entitlements = blobs.get(0), blobs.get(5)
-        flags = self.source.unpack(">12xI", start + directory)[0] if directory else 0
+        flags = source.unpack("12xI", start + directory)[0] if directory else 0
         if flags & CS_RUNTIME and entitlements:
-            (length,) = self.source.unpack(">4xI", start + entitlements)
-            if _ALLOWS_VARIABLES in self.source.read(start + entitlements, min(length, 1 << 16)):
+            (length,) = source.unpack("4xI", start + entitlements)
+            if _ALLOWS_VARIABLES in source.read(start + entitlements, min(length, 1 << 16)):
                 flags &= ~CS_RUNTIME
         return bool(flags & (CS_RESTRICT | CS_RUNTIME))
 
-    def _symbols(self, needs: tuple[str, ...]) -> "_Symbols | None":
-        table, groups = self._first(LC_SYMTAB, "8xI4xI"), self._first(LC_DYSYMTAB, "16xIIII")
-        if not table or not groups:
-            return None
-        layout, width = ("I2xH8x", 16) if self.bits == 64 else ("I2xH4x", 12)
-        return _Symbols(
-            self.source.path,
-            self.order + layout,
-            strings=self.start + table[1],
-            exports=(self.start + table[0] + groups[0] * width, groups[1]),
-            imports=(self.start + table[0] + groups[2] * width, groups[3]),
-            by_ordinal=dict(enumerate(needs[:253], 1)) if self.flags & MH_TWOLEVEL else {},
-        )
-
-
-@dataclass(frozen=True)
-class _Symbols:
-    path: Path
-    layout: str
-    strings: int
-    exports: tuple[int, int]  # offset, count
-    imports: tuple[int, int]
-    by_ordinal: dict[int, str]
-
     def defined(self, among: Collection[str] | None) -> Iterator[Symbol]:
-        for name, flags in self._entries(self.exports):
-            if among is None or name in among:
-                yield Symbol(name, weak=bool(flags & N_WEAK_DEF))
+        for name, flags in self._symbols(*self._first(LC_DYSYMTAB, "16xII")):
+            yield Symbol(name, weak=bool(flags & N_WEAK_DEF))
 
     def undefined(self) -> Iterator[Symbol]:
-        for name, flags in self._entries(self.imports):
-            yield Symbol(name, None, bool(flags & N_WEAK_REF), self.by_ordinal.get(flags >> 8))
+        needs = self._texts(*_NEEDS)[:253] if self._flags & MH_TWOLEVEL else ()
+        by_ordinal = dict(enumerate(needs, 1))
+        for name, flags in self._symbols(*self._first(LC_DYSYMTAB, "24xII")):
+            yield Symbol(name, None, bool(flags & N_WEAK_REF), by_ordinal.get(flags >> 8))
 
-    def _entries(self, span: tuple[int, int]) -> Iterator[tuple[str, int]]:
-        with opened(self.path) as source:
-            for name, flags in source.rows(self.layout, span[0], source.symbol_count(span[1])):
-                yield source.string(self.strings + name), flags
+    def _symbols(self, first: int, count: int) -> Iterator[tuple[str, int]]:
+        source = self._source
+        table, strings = (self._start + offset for offset in self._first(LC_SYMTAB, "8xI4xI"))
+        layout, width = ("I2xH8x", 16) if self._bits == 64 else ("I2xH4x", 12)
+        for name, flags in source.rows(layout, table + first * width, source.symbol_count(count)):
+            yield source.string(strings + name), flags

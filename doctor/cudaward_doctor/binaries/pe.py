@@ -1,12 +1,11 @@
 """PE: Windows programs, DLLs and .pyd files."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import islice, takewhile
-from pathlib import Path
 
 from cudaward_doctor.binaries.records import Binary, Symbol
-from cudaward_doctor.binaries.source import MOST_ENTRIES, Source, opened
+from cudaward_doctor.binaries.source import MOST_ENTRIES, Source
 
 MAGIC = b"MZ"
 
@@ -17,87 +16,82 @@ _MOST_SECTIONS = 96
 IMAGE_FILE_DLL = 0x2000
 
 
-def read(source: Source) -> Binary:
-    (header,) = source.unpack("<I", 0x3C)
-    signature, machine, count, length, flags, magic = source.unpack("<4sHH12xHHH", header)
-    if signature != b"PE\0\0" or magic not in _BITS or count > _MOST_SECTIONS:
-        raise source.damaged("its PE header is invalid")
-    architecture = _MACHINES.get(machine, f"machine {machine:#x}")
-    sections = list(source.rows("<12xIII16x", header + 24 + length, count))
-    binary = Binary(
-        source.path,
-        "pe",
-        (architecture,),
-        architecture,
-        _BITS[magic],
-        kind="library" if flags & IMAGE_FILE_DLL else "executable",
-        size=source.size,
-        expected_size=max((offset + size for _, size, offset in sections if size), default=0),
-    )
-    if binary.truncated:
-        return binary
-    at = header + 24 + (108 if binary.bits == 64 else 92)
-    rows = source.rows("<I4x", at + 4, min(16, *source.unpack("<I", at)))
-    directories = {index: address for index, (address,) in enumerate(rows) if address}
-    table = _Symbols(source.path, binary.bits, sections, directories.get(_EXPORTS))
+class Pe:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        (header,) = source.unpack("I", 0x3C)
+        signature, machine, count, length, self._flags, magic = source.unpack("4sHH12xHHH", header)
+        if signature != b"PE\0\0" or magic not in _BITS or count > _MOST_SECTIONS:
+            raise source.damaged("its PE header is invalid")
+        self._architecture = _MACHINES.get(machine, f"machine {machine:#x}")
+        self._bits = _BITS[magic]
+        # Each one's name, address, size and offset.
+        self._sections = list(source.rows("8s4xIII16x", header + 24 + length, count))
+        at = header + 24 + (108 if self._bits == 64 else 92)
+        rows = source.rows("I4x", at + 4, min(16, *source.unpack("I", at)))
+        self._directories = {index: address for index, (address,) in enumerate(rows) if address}
 
-    def descriptors(index: int, layout: str) -> Iterator[tuple[int, ...]]:
-        if index in directories:
-            rows = source.rows(layout, table.offset(source, directories[index]))
-            yield from takewhile(any, islice(rows, MOST_ENTRIES))
-
-    for lookups, name, addresses in descriptors(_IMPORTS, "<I8xII"):
-        table.imports.append((table.string(source, name), lookups or addresses))
-    needs = [name for name, _ in table.imports]
-    delayed = [
-        table.string(source, name)
-        for is_relative, name in descriptors(_DELAYED_IMPORTS, "<II24x")
-        if is_relative & 1  # Visual C++ 6 wrote absolute addresses
-    ]
-    own_name = table.exports and source.unpack("<12xI", table.offset(source, table.exports))[0]
-    return replace(
-        binary,
-        name=table.string(source, own_name) if own_name else None,
-        needs=tuple(dict.fromkeys(needs + delayed)),
-        optional=frozenset(delayed) - frozenset(needs),
-        has_gpu_code=(b".nv_fatb",) in source.rows("<8s32x", header + 24 + length, count),
-        symbols=table,
-    )
-
-
-@dataclass(frozen=True)
-class _Symbols:
-    path: Path
-    bits: int
-    sections: list[tuple[int, ...]]  # address, size, offset
-    exports: int | None
-    imports: list[tuple[str, int]] = field(default_factory=list)  # DLL, address of its names
-
-    def offset(self, source: Source, address: int) -> int:
-        for start, size, offset in self.sections:
-            if 0 <= address - start < size:
-                return offset + address - start
-        raise source.damaged("its imports or exports point outside the file")
-
-    def string(self, source: Source, address: int) -> str:
-        return source.string(self.offset(source, address))
+    def read(self) -> Binary:
+        ends = (offset + size for _, _, size, offset in self._sections if size)
+        binary = Binary(
+            self._source.path,
+            "pe",
+            (self._architecture,),
+            self._architecture,
+            self._bits,
+            kind="library" if self._flags & IMAGE_FILE_DLL else "executable",
+            size=self._source.size,
+            expected_size=max(ends, default=0),
+        )
+        if binary.truncated:
+            return binary
+        needs = [self._string(name) for (_, name, _) in self._descriptors(_IMPORTS, "I8xII")]
+        delayed = [
+            self._string(name)
+            for is_relative, name in self._descriptors(_DELAYED_IMPORTS, "II24x")
+            if is_relative & 1  # Visual C++ 6 wrote absolute addresses
+        ]
+        own_name, _, _ = self._exports()
+        return replace(
+            binary,
+            name=self._string(own_name) if own_name else None,
+            needs=tuple(dict.fromkeys(needs + delayed)),
+            optional=frozenset(delayed) - frozenset(needs),
+            has_gpu_code=any(name == b".nv_fatb" for name, *_ in self._sections),
+            symbols=Pe,
+        )
 
     def defined(self, among: Collection[str] | None) -> Iterator[Symbol]:
-        if self.exports is None:
-            return
-        with opened(self.path) as source:
-            count, names = source.unpack("<24xI4xI", self.offset(source, self.exports))
-            table = self.offset(source, names) if count else 0
-            for address in source.words("<", table, source.symbol_count(count)):
-                name = self.string(source, address)
-                if among is None or name in among:
-                    yield Symbol(name)
+        _, count, names = self._exports()
+        table = self._offset(names) if count else 0
+        for address in self._source.words(table, self._source.symbol_count(count)):
+            yield Symbol(self._string(address))
 
     def undefined(self) -> Iterator[Symbol]:
         """Those imported by name. The top bit marks an import by number."""
-        with opened(self.path) as source:
-            for library, address in self.imports:
-                rows = source.rows("<Q" if self.bits == 64 else "<I", self.offset(source, address))
-                for (entry,) in takewhile(any, rows):
-                    if not entry >> self.bits - 1:
-                        yield Symbol(self.string(source, entry + 2), library=library)
+        layout = "Q" if self._bits == 64 else "I"
+        for lookups, name, addresses in self._descriptors(_IMPORTS, "I8xII"):
+            library = self._string(name)
+            entries = self._source.rows(layout, self._offset(lookups or addresses))
+            for (entry,) in takewhile(any, entries):
+                if not entry >> self._bits - 1:
+                    yield Symbol(self._string(entry + 2), library=library)
+
+    def _exports(self) -> tuple[int, ...]:
+        """The address of the file's own name, how many names it exports, and their address."""
+        address = self._directories.get(_EXPORTS)
+        return self._source.unpack("12xI8xI4xI", self._offset(address)) if address else (0, 0, 0)
+
+    def _descriptors(self, directory: int, layout: str) -> Iterator[tuple[int, ...]]:
+        if address := self._directories.get(directory):
+            rows = self._source.rows(layout, self._offset(address))
+            yield from takewhile(any, islice(rows, MOST_ENTRIES))
+
+    def _offset(self, address: int) -> int:
+        for _, start, size, offset in self._sections:
+            if 0 <= address - start < size:
+                return int(offset + address - start)
+        raise self._source.damaged("its imports or exports point outside the file")
+
+    def _string(self, address: int) -> str:
+        return self._source.string(self._offset(address))

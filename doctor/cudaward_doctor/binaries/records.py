@@ -1,22 +1,13 @@
 """What the three readers return."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from cudaward_doctor.binaries.source import Source, opened
+
 Version = tuple[int, ...]
-
-
-class BadBinary(Exception):
-    """`reason` continues a sentence that starts with the file's name: "is empty".
-
-    `kind` is "empty", "text", "lfs-pointer", "flat-link", "junk", "truncated" or "damaged".
-    """
-
-    def __init__(self, path: Path, kind: str, reason: str, size: int = 0) -> None:
-        super().__init__(f"{path} {reason}")
-        self.path, self.kind, self.reason, self.size = path, kind, reason, size
 
 
 class Symbol(NamedTuple):
@@ -27,7 +18,8 @@ class Symbol(NamedTuple):
 
 
 class SymbolTable(Protocol):
-    def defined(self, among: Collection[str] | None) -> Iterator[Symbol]: ...
+    def defined(self, among: Collection[str] | None) -> Iterator[Symbol]:
+        """A format that has an index may leave out those that are not `among` these."""
 
     def undefined(self) -> Iterator[Symbol]: ...
 
@@ -48,7 +40,7 @@ class Binary:
     rpaths: tuple[str, ...] = ()
     runpaths: tuple[str, ...] = ()
     has_gpu_code: bool | None = None  # compiled CUDA kernels; None if the file does not say
-    symbols: SymbolTable | None = field(default=None, repr=False, compare=False)
+    symbols: Callable[[Source], SymbolTable] | None = field(default=None, compare=False)
 
     # ELF
     interpreter: str | None = None
@@ -79,7 +71,12 @@ class Binary:
 
         Like `undefined_symbols`, it reads the file again, and may raise BadBinary or OSError.
         """
-        return self.symbols.defined(among) if self.symbols else iter(())
+        if self.symbols:
+            with opened(self.path) as source:
+                found = self.symbols(source).defined(among)
+                yield from (symbol for symbol in found if among is None or symbol.name in among)
 
     def undefined_symbols(self) -> Iterator[Symbol]:
-        return self.symbols.undefined() if self.symbols else iter(())
+        if self.symbols:
+            with opened(self.path) as source:
+                yield from self.symbols(source).undefined()

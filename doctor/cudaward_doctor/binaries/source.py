@@ -9,15 +9,26 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
-from cudaward_doctor.binaries.records import BadBinary
-
 MOST_ENTRIES = 4096  # in a list of needs, versions or load commands; real files have dozens
 _MOST_SYMBOLS = 1 << 21  # the largest frameworks export a quarter of this
 _LONGEST_NAME = 1 << 16
 _ROWS_AT_ONCE = 4096
 
 
+class BadBinary(Exception):
+    """`reason` continues a sentence that starts with the file's name: "is empty".
+
+    `kind` is "empty", "text", "lfs-pointer", "flat-link", "junk", "truncated" or "damaged".
+    """
+
+    def __init__(self, path: Path, kind: str, reason: str, size: int = 0) -> None:
+        super().__init__(f"{path} {reason}")
+        self.path, self.kind, self.reason, self.size = path, kind, reason, size
+
+
 class Source:
+    order = "<"  # of the bytes in a number; a reader sets it as it learns it
+
     def __init__(self, path: Path, file: IO[bytes], size: int, start: int = 0) -> None:
         self.path, self.size, self._file, self._start = path, size, file, start
         # Tables that point into one another could make a small file cost without bound.
@@ -46,24 +57,24 @@ class Source:
         raise self.bad("truncated", reason)
 
     def unpack(self, layout: str, offset: int) -> tuple[Any, ...]:
+        layout = self.order + layout
         return struct.unpack(layout, self.read(offset, struct.calcsize(layout)))
 
     def rows(self, layout: str, offset: int, count: int | None = None) -> Iterator[tuple[Any, ...]]:
         """With no count, until the caller stops or the file ends."""
-        width = struct.calcsize(layout)
+        row = struct.Struct(self.order + layout)
         step = _ROWS_AT_ONCE if count is not None else 8
         if count is None:
-            count = max(1, (self.size - offset) // width)
+            count = max(1, (self.size - offset) // row.size)
         for first in range(0, count, step):
-            data = self.read(offset + first * width, min(step, count - first) * width)
-            yield from struct.iter_unpack(layout, data)
+            data = self.read(offset + first * row.size, min(step, count - first) * row.size)
+            yield from row.iter_unpack(data)
 
-    def words(self, order: str, offset: int, count: int) -> Iterator[int]:
+    def words(self, offset: int, count: int) -> Iterator[int]:
         """`rows` for a long table of 32-bit numbers, with no Python step for each."""
-        starts = range(0, count, _ROWS_AT_ONCE)
         return chain.from_iterable(
-            self.unpack(f"{order}{min(_ROWS_AT_ONCE, count - first)}I", offset + 4 * first)
-            for first in starts
+            self.unpack(f"{min(_ROWS_AT_ONCE, count - first)}I", offset + 4 * first)
+            for first in range(0, count, _ROWS_AT_ONCE)
         )
 
     def string(self, offset: int) -> str:
