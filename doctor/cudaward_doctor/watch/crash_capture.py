@@ -9,59 +9,61 @@ from __future__ import annotations
 import os
 import signal
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from cudaward_doctor.watch import procfs, ptrace
 from cudaward_doctor.watch.child import CRASH_SIGNALS
 from cudaward_doctor.watch.cpu import Cpu, Registers
 from cudaward_doctor.watch.ptrace import SignalInfo
-from cudaward_doctor.watch.records import Stacks
+from cudaward_doctor.watch.records import Outcome, Stacks
 
 
-@dataclass(frozen=True)
-class Death:
-    """What was seen of the end, beyond the wait status."""
+def killed_by(info: SignalInfo, pid: int, stacks: Stacks) -> Outcome:
+    name = signal_name(info.number)
+    if info.sender_pid in (None, pid):
+        return Outcome(name, None, stacks=stacks)
+    return Outcome(name, None, from_outside=True, sender_pid=info.sender_pid or None)
 
-    signal: SignalInfo | None = None
-    stacks: Stacks = Stacks()  # noqa: RUF009
 
-
-@dataclass(frozen=True)
-class _HandledSignal:
-    info: SignalInfo
-    tid: int
-    registers: Registers | None
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
 
 
 class CrashCapture:
     def __init__(self, pid: int, cpu: Cpu) -> None:
         self._pid = pid
         self._cpu = cpu
-        self._last_handled: dict[int, _HandledSignal] = {}  # by signal number
-        self.death: Death | None = None
+        # The last of each signal that had a handler, with the thread that took it.
+        self._handled: dict[int, tuple[SignalInfo, int, Registers | None]] = {}
+        self.death: Outcome | None = None  # what was seen of the end, ahead of the wait status
 
     def on_thread_exit(self, tid: int) -> None:
-        if not os.WIFEXITED(ptrace.event_message(tid)):
+        if self.death or not os.WIFEXITED(ptrace.event_message(tid)):
             return
         registers = ptrace.registers(tid, self._cpu)
         if registers and registers.in_exit_group:
-            self.death = Death(stacks=self._scene(tid, registers, None))
+            self.death = Outcome(None, None, stacks=self._stacks(tid, registers, None))
 
     def on_signal(self, tid: int) -> None:
+        if self.death:
+            return
         info = ptrace.signal_info(tid)
         registers = ptrace.registers(tid, self._cpu)
         if not procfs.takes_default_action(tid, info.number):
             # A handler may raise its signal again, which must not hide where it first came from.
             if info.sender_pid != self._pid:
-                self._last_handled[info.number] = _HandledSignal(info, tid, registers)
+                self._handled[info.number] = info, tid, registers
             return
-        earlier = self._last_handled.get(info.number)
-        if earlier and info.sender_pid == self._pid and earlier.info.sender_pid is not None:
-            info = earlier.info
-        self.death = Death(info)
-        if registers and info.sender_pid in (None, self._pid):
+        if info.sender_pid == self._pid and info.number in self._handled:
+            earlier, _, _ = self._handled[info.number]
+            info = info if earlier.sender_pid is None else earlier
+        self.death = killed_by(info, self._pid, Stacks())
+        if registers and not self.death.from_outside:
             self._hold_other_threads(tid)
-            self.death = Death(info, self._scene(tid, registers, info))
+            self.death = replace(self.death, stacks=self._stacks(tid, registers, info))
 
     def _hold_other_threads(self, tid: int) -> None:
         """Untraced, they would be dead by now: they must not go on to answer or exit."""
@@ -70,31 +72,17 @@ class CrashCapture:
                 with suppress(ProcessLookupError):
                     ptrace.interrupt(other)
 
-    def _scene(self, tid: int, registers: Registers, fatal: SignalInfo | None) -> Stacks:
+    def _stacks(self, tid: int, registers: Registers, fatal: SignalInfo | None) -> Stacks:
         from cudaward_doctor.watch import stacks
 
         seen = stacks.of_thread(self._pid, tid, self._cpu, registers)
-        fault = fatal
-        if fatal is None or fatal.sender_pid is not None:
-            for handled in self._last_handled.values():
-                depth = _depth_of(handled, tid, seen)
-                if depth is not None and handled.registers:
-                    fault, registers = handled.info, handled.registers
-                    seen = replace(seen, handler_frames=depth)
-        if fault and fault.number == signal.SIGILL and fault.sender_pid is None:
-            return replace(seen, instruction=stacks.instruction_at(tid, registers.pc))
-        if fault is None or fault.address is None:
-            return seen
-        stack_pointer = registers.general[self._cpu.stack_pointer]
-        overflow = stacks.is_stack_overflow(tid, stack_pointer, fault.address)
-        return replace(seen, fault_address=fault.address, stack_overflow=overflow)
-
-
-def _depth_of(handled: _HandledSignal, tid: int, seen: Stacks) -> int | None:
-    """Where a fault lies on the stack, if the process died while it was still handling it."""
-    is_fault = handled.info.number in CRASH_SIGNALS and handled.info.sender_pid is None
-    if is_fault and handled.tid == tid and handled.registers:
-        for depth, frame in enumerate(seen.native_stack):
-            if frame.interrupted and frame.address == handled.registers.pc:
-                return depth
-    return None
+        if fatal and fatal.sender_pid is None:
+            return stacks.with_fault(seen, tid, self._cpu, fatal, registers)
+        # A fault is still on the stack if the process died while it was handling it.
+        depths = {x.address: depth for depth, x in enumerate(seen.native_stack) if x.interrupted}
+        for info, thread, at in reversed(self._handled.values()):
+            is_fault = info.number in CRASH_SIGNALS and info.sender_pid is None
+            if is_fault and thread == tid and at and at.pc in depths:
+                seen = replace(seen, handler_frames=depths[at.pc])
+                return stacks.with_fault(seen, tid, self._cpu, info, at)
+        return seen

@@ -32,9 +32,6 @@ class LoaderTrace:
     def summary(self) -> Loader:
         return Loader(self.kind, list(self.loaded), list(self.failed))
 
-    def library_at(self, address: int) -> str | None:
-        return next((path for path, span in self.loaded.items() if address in span), None)
-
     def begin(self, requester: str, asked: str | None) -> Load:
         self.loads.append(Load(requester, asked, tuple(self.loaded)))
         return self.loads[-1]

@@ -18,11 +18,11 @@ from queue import SimpleQueue
 
 from cudaward_doctor.watch import child, signal_record
 from cudaward_doctor.watch.cpu import this_cpu
-from cudaward_doctor.watch.outcome import Files, Traces, ending, with_loader_trace, with_output
+from cudaward_doctor.watch.outcome import Traces, ending, with_output
 from cudaward_doctor.watch.records import Outcome, Program, Stacks
 from cudaward_doctor.watch.relay import Relay
 from cudaward_doctor.watch.spawn import Launch
-from cudaward_doctor.watch.tracer import FamilyTracer, Tracee, Tracer
+from cudaward_doctor.watch.tracer import FamilyTracer, Tracer
 
 _log = logging.getLogger(__name__)
 
@@ -70,25 +70,20 @@ class WatchedProcess:
         # Guards the pid against reuse. Re-entrant, so that a signal handler may call kill().
         self._lock = threading.RLock()
         self._ended = self._was_killed = False
-        self._files = files = Files(Path(tempfile.mkdtemp(prefix="watch-", dir=scratch)).resolve())
-        watched_env = dict(env)
-        self._may_outlive = may_outlive
+        self._folder = Path(tempfile.mkdtemp(prefix="watch-", dir=scratch)).resolve()
+        self._trace = str(self._folder / "loader")
         self._has_trace_untraced = is_our_code or sys.platform == "darwin"
         self._relay = Relay(echo) if follow_children else None
         if self._relay:
             output = self._relay.sink
         else:
-            output = os.open(files.output, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-            watched_env[child.TRACE_VARIABLE] = files.trace
-            watched_env[child.WATCHER_VARIABLE] = str(os.getpid())
+            output = os.open(self._folder / "output", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         executable = shutil.which(command[0], path=env.get("PATH")) or command[0]
-        self._program = Program(0, executable, tuple(command), env, os.path.abspath(cwd))
-        launch = Launch(
-            command, watched_env, cwd, pass_fds, output, stdin, follow_children, may_outlive
-        )
+        program = Program(0, executable, tuple(command), env, os.path.abspath(cwd))
+        self._launch = Launch(program, pass_fds, output, stdin, follow_children, may_outlive)
         started: SimpleQueue[BaseException | None] = SimpleQueue()
         try:
-            _start_thread("watcher", lambda: self._run(launch, started))
+            _start_thread("watcher", lambda: self._run(started))
         except RuntimeError as error:
             started.put(OSError(f"cannot watch {command[0]}: {error}"))
         failure = started.get()
@@ -96,13 +91,13 @@ class WatchedProcess:
         if failure:
             if self._relay:
                 self._relay.finish()
-            shutil.rmtree(files.folder, ignore_errors=True)
+            shutil.rmtree(self._folder, ignore_errors=True)
             raise failure
 
     def kill(self) -> None:
         """Send SIGKILL. Safe from any thread, and after the end."""
         self._was_killed = True
-        for pid in [self.pid, *(self._family.living.copy() if self._family else ())]:
+        for pid in self._pids():
             self._send(pid, signal.SIGKILL)
 
     def interrupt(self) -> None:
@@ -113,21 +108,18 @@ class WatchedProcess:
         with self._lock:
             if self._ended or self._hangs:
                 return
-            family = self._family.living.copy() if self._family else {}
-            self._hangs = dict.fromkeys([self.pid, *family][:_MOST_HUNG_PROCESSES], Stacks())
+            self._hangs = dict.fromkeys(self._pids()[:_MOST_HUNG_PROCESSES], Stacks())
         try:
             _start_thread("hang-deadline", self._kill_after_reading_stacks)
         except RuntimeError:
             self.kill()
 
-    @property
-    def _family(self) -> FamilyTracer | None:
-        return self._tracer if isinstance(self._tracer, FamilyTracer) else None
+    def _pids(self) -> list[int]:
+        return [self.pid, *(self._tracer.living.copy() if self._tracer else ())]
 
     def _send(self, pid: int, number: int) -> None:
         with self._lock, suppress(ProcessLookupError, PermissionError):
-            is_ours = pid == self.pid or (self._family and pid in self._family.living)
-            if is_ours and not self._ended:
+            if not self._ended and pid in self._pids():
                 os.kill(pid, number)
 
     def _kill_after_reading_stacks(self) -> None:
@@ -146,13 +138,13 @@ class WatchedProcess:
             with self._gathering("stacks"), suppress(FileNotFoundError, ProcessLookupError):
                 from cudaward_doctor.watch import stacks
 
-                stopped = self._tracer.stopped if self._tracer else None
+                stopped = self._tracer.stopped if self._tracer else {}
                 self._hangs[pid] = stacks.of_hang(pid, self._cpu, stopped)
 
-    def _run(self, launch: Launch, started: SimpleQueue[BaseException | None]) -> None:
+    def _run(self, started: SimpleQueue[BaseException | None]) -> None:
         started_at = time.time()
         try:
-            self._start(launch)
+            self._start()
         except BaseException as error:
             started.put(error)
             return
@@ -160,88 +152,74 @@ class WatchedProcess:
         outcome = Outcome(None, None)
         with self._gathering("exit status"):
             outcome = self._wait()
-        program = outcome.program or replace(self._program, pid=self.pid)
+        program = outcome.program or replace(self._launch.program, pid=self.pid)
         outcome = replace(outcome, pid=self.pid, program=program, traced=self._tracer is not None)
         with self._gathering("output"):
             if self._relay:
                 outcome = replace(outcome, output=self._relay.finish())
             else:
-                outcome = with_output(outcome, self._files)
-        traces = Traces(self._files)
+                outcome = with_output(outcome, self._folder / "output")
+        traces = Traces(self._trace)
         with self._gathering("loader trace"):
-            outcome = with_loader_trace(outcome, traces)
-        if launch.with_children:
+            outcome = traces.added_to(outcome)
+        if self._launch.with_children:
             with self._gathering("child processes"):
                 outcome = replace(outcome, descendants=self._descendants(outcome, traces))
-        shutil.rmtree(self._files.folder, ignore_errors=True)
+        shutil.rmtree(self._folder, ignore_errors=True)
         self._on_end(replace(outcome, started_at=started_at))
 
-    def _start(self, launch: Launch) -> None:
-        trace = self._files.trace
-        variables = child.loader_variables(trace, detailed=launch.with_children)
+    def _start(self) -> None:
+        launch, cpu = self._launch, self._cpu
+        variables = child.loader_variables(self._trace, detailed=launch.with_children)
+        if not launch.with_children:
+            variables[child.TRACE_VARIABLE] = self._trace
+            variables[child.WATCHER_VARIABLE] = str(os.getpid())
         # A family's tracer gives each program the variables itself.
-        if self._cpu and (pid := launch.start_traced({} if launch.with_children else variables)):
+        if cpu and (pid := launch.start_traced({} if launch.with_children else variables)):
             self.pid = pid
-            self._tracer = (FamilyTracer if launch.with_children else Tracer)(pid, self._cpu, trace)
+            self._tracer = (FamilyTracer if launch.with_children else Tracer)(pid, cpu, self._trace)
             return
-        if self._cpu and not launch.with_children:
-            signal_record.create(self._files.signal_record)
-            variables[child.RECORD_VARIABLE] = str(self._files.signal_record)
-        self.pid = launch.start_untraced(variables if self._has_trace_untraced else {})
+        if cpu and not launch.with_children:
+            variables[child.RECORD_VARIABLE] = signal_record.create(self._folder)
+        self.pid = launch.start(variables if self._has_trace_untraced else {})
 
     def _wait(self) -> Outcome:
+        tracer = self._tracer
         try:
-            if self._tracer:
-                self._tracer.run()
+            if tracer:
+                tracer.run()
             else:
                 child.wait_for_exit(self.pid)
         finally:
             with self._lock:
                 self._ended = True
-            spares_the_rest = self._may_outlive and not self._was_killed
-            if not self._family and not spares_the_rest:
+            spares_the_rest = self._launch.may_outlive and not self._was_killed
+            if not isinstance(tracer, FamilyTracer) and not spares_the_rest:
                 # The unreaped leader still reserves the group's id.
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(self.pid, signal.SIGKILL)
         _, status = os.waitpid(self.pid, 0)
-        if self._family:
-            self._family.follow_the_rest(0 if self._was_killed else _STRAGGLER_SECONDS)
+        if isinstance(tracer, FamilyTracer):
+            tracer.follow_the_rest(0 if self._was_killed else _STRAGGLER_SECONDS)
             if spares_the_rest:
-                self._family.let_the_rest_go()
+                tracer.let_the_rest_go()
             else:
-                self._family.kill_the_rest()
-        if self._tracer:
-            return self._outcome_of(replace(self._tracer.root, status=status))
-        death, record = None, self._files.signal_record
-        if self._cpu and os.WIFSIGNALED(status) and record.exists():
+                tracer.kill_the_rest()
+        death, hang = None, self._hangs.get(self.pid)
+        if tracer:
+            return replace(tracer.root, status=status).outcome(hang)
+        if self._cpu and os.WIFSIGNALED(status) and not self._launch.with_children:
             with self._gathering("signal record"):
-                death = signal_record.read(record, self._cpu, os.WTERMSIG(status))
-        return ending(self.pid, status, death, self._hangs.get(self.pid))
-
-    def _outcome_of(self, tracee: Tracee) -> Outcome:
-        pid, death = tracee.pid, tracee.capture.death
-        outcome = Outcome(None, None)
-        if tracee.status is not None:
-            seen = ending(pid, tracee.status, death, self._hangs.get(pid))
-            outcome = outcome if tracee.is_straggler and seen.from_outside else seen
-        return replace(
-            outcome,
-            pid=pid,
-            program=tracee.program,
-            memory_limit=tracee.memory_limit,
-            memory_in_use=tracee.memory_in_use,
-            traced=True,
-        )
+                death = signal_record.read(self._folder, self._cpu, self.pid, os.WTERMSIG(status))
+        return ending(status, death, hang)
 
     def _descendants(self, root: Outcome, traces: Traces) -> tuple[Outcome, ...]:
-        if self._family:
-            ended = [self._outcome_of(tracee) for tracee in self._family.ended if tracee.program]
+        if self._tracer:
+            ended = [x.outcome(self._hangs.get(x.pid)) for x in self._tracer.ended if x.program]
         else:
             ended = traces.unseen_descendants(root)
         # They all wrote to one pipe.
-        return tuple(
-            with_loader_trace(replace(outcome, output=root.output), traces) for outcome in ended
-        )
+        return tuple(traces.added_to(replace(outcome, output=root.output)) for outcome in ended)
 
     @contextmanager
     def _gathering(self, evidence: str) -> Iterator[None]:

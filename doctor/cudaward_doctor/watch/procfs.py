@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-import threading
 from bisect import bisect_right
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from cudaward_doctor.watch.cpu import Cpu, Registers
+
+_Self = TypeVar("_Self")
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,10 @@ class Memory:
         self.mappings = _read_mappings(tid)
         self.stream: IO[bytes] = Path(f"/proc/{tid}/mem").open("r+b" if writable else "rb")  # noqa: SIM115
 
-    def close(self) -> None:
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
         self.stream.close()
 
     def mapping_at(self, address: int) -> Mapping | None:
@@ -62,25 +66,9 @@ def threads(pid: int) -> list[int]:
     return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
 
 
-def is_thread_of(pid: int, tid: int) -> bool:
-    return os.path.exists(f"/proc/{pid}/task/{tid}")
-
-
-def process_of(tid: int) -> int:
-    return int(_status(tid)["Tgid"])
-
-
-def parent_of(pid: int) -> int:
-    return int(_status(pid)["PPid"])
-
-
-def is_traced_by_this_thread(pid: int) -> bool:
-    return int(_status(pid)["TracerPid"]) == threading.get_native_id()
-
-
-def user_of(pid: int) -> int:
-    """The user id by which it opens files."""
-    return int(_status(pid)["Uid"].split()[-1])
+def status(tid: int) -> dict[str, str]:
+    text = os.fsdecode(Path(f"/proc/{tid}/status").read_bytes())
+    return dict(re.findall(r"^(\w+):\s*(.*)", text, re.MULTILINE))
 
 
 def memory_limit(pid: int) -> int | None:
@@ -90,20 +78,20 @@ def memory_limit(pid: int) -> int | None:
 
 
 def memory_in_use(tid: int) -> int:
-    return int(_status(tid).get("VmSize", "0").split()[0]) << 10
+    return int(status(tid).get("VmSize", "0").split()[0]) << 10
 
 
 def state(tid: int) -> str:
     """The letter that ps shows. A thread that is gone counts as a zombie."""
     try:
-        return _status(tid)["State"][0]
+        return status(tid)["State"][0]
     except (FileNotFoundError, ProcessLookupError):
         return "Z"
 
 
 def takes_default_action(tid: int, signal: int) -> bool:
-    status = _status(tid)
-    return not (int(status["SigCgt"], 16) | int(status["SigIgn"], 16)) >> (signal - 1) & 1
+    fields = status(tid)
+    return not (int(fields["SigCgt"], 16) | int(fields["SigIgn"], 16)) >> (signal - 1) & 1
 
 
 def resting_registers(tid: int, cpu: Cpu) -> Registers | None:
@@ -113,11 +101,6 @@ def resting_registers(tid: int, cpu: Cpu) -> Registers | None:
     except (OSError, ValueError):
         return None
     return Registers(int(pc, 16), {cpu.stack_pointer: int(sp, 16)})
-
-
-def _status(tid: int) -> dict[str, str]:
-    text = os.fsdecode(Path(f"/proc/{tid}/status").read_bytes())
-    return dict(re.findall(r"^(\w+):\s*(.*)", text, re.MULTILINE))
 
 
 def _read_mappings(tid: int) -> list[Mapping]:

@@ -35,37 +35,39 @@ def is_privileged(pid: int) -> bool:
 def release(pid: int, cpu: Cpu) -> None:
     """Let go, and have it exec again: traced, sudo or nvidia-modprobe starts without its rights."""
     with Start(pid, cpu) as start:
-        environment = start.arguments_address + _WORD * (len(start.arguments) + 1)
-        start.push(pack([auxiliary_vector(pid)[_AT_EXECFN], start.arguments_address, environment]))
-        start.memory.write(start.pc, cpu.execve_code)
-        ptrace.set_stack_pointer(pid, cpu, start.top)
+        arguments = start.top + _WORD
+        environment = arguments + _WORD * (len(start.arguments) + 1)
+        start.push(pack([auxiliary_vector(pid)[_AT_EXECFN], arguments, environment]))
+        start.write(start.pc, cpu.execve_code)
+        start.commit()
     ptrace.detach(pid)
 
 
-class Start:
-    """The stack that the kernel builds: argc, then three lists that each end in zero."""
+class Start(procfs.Memory):
+    """With the stack that the kernel builds: argc, then three lists that each end in zero."""
 
     def __init__(self, pid: int, cpu: Cpu) -> None:
-        registers = ptrace.registers(pid, cpu)
-        if registers is None:
+        self._pid, self._words = pid, ptrace.words(pid, cpu)
+        if len(self._words) != cpu.word_count:
             raise OSError("a 32-bit program's stack is laid out otherwise")
-        self.pc, self.top = registers.pc, registers.general[cpu.stack_pointer]
-        self.arguments_address = self.top + _WORD
-        counts = [len(procfs.strings(pid, part)) for part in ("cmdline", "environ")]
-        self.memory = procfs.Memory(pid, writable=True)
-        words = _unpack(self.memory.read(self.top, _WORD * (sum(counts) + 2)))
-        self.arguments, self.environment = words[1 : counts[0] + 1], words[counts[0] + 2 :]
+        self._top_word = cpu.general_words[cpu.stack_pointer]
+        self.pc, self.top = self._words[cpu.pc_word], self._words[self._top_word]
+        entries = procfs.strings(pid, "environ")
+        super().__init__(pid, writable=True)
+        count = self.word(self.top)
+        words = _unpack(self.read(self.top + _WORD, _WORD * (count + 1 + len(entries))))
+        self.arguments = words[:count]
+        self.environment = dict(zip(words[count + 1 :], entries, strict=True))  # by address
 
     def push(self, data: bytes) -> int:
         self.top = (self.top - len(data)) // _STACK_ALIGNMENT * _STACK_ALIGNMENT
-        self.memory.write(self.top, data)
+        self.write(self.top, data)
         return self.top
 
-    def __enter__(self) -> Start:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.memory.close()
+    def commit(self) -> None:
+        """Only now does the process see what was pushed."""
+        self._words[self._top_word] = self.top
+        ptrace.set_words(self._pid, self._words)
 
 
 def pack(words: list[int]) -> bytes:

@@ -123,12 +123,6 @@ def set_words(tid: int, values: list[int]) -> None:
     _transfer(_SETREGSET, tid, values)
 
 
-def set_stack_pointer(tid: int, cpu: Cpu, address: int) -> None:
-    values = words(tid, cpu)
-    values[cpu.general_words[cpu.stack_pointer]] = address
-    set_words(tid, values)
-
-
 def _transfer(request: int, tid: int, values: list[int]) -> list[int]:
     buffer = (ctypes.c_uint64 * len(values))(*values)
     iovec = (ctypes.c_size_t * 2)(ctypes.addressof(buffer), ctypes.sizeof(buffer))

@@ -11,21 +11,23 @@ from pathlib import Path
 
 from cudaward_doctor.watch.child import RECORD_SIZE
 from cudaward_doctor.watch.cpu import Cpu
-from cudaward_doctor.watch.crash_capture import Death
+from cudaward_doctor.watch.crash_capture import killed_by
 from cudaward_doctor.watch.ptrace import SignalInfo
-from cudaward_doctor.watch.records import Frame, Stacks
+from cudaward_doctor.watch.records import Frame, Outcome, Stacks
 
 _CONTEXT_TO_STACK = 16  # a ucontext describes the signal stack after its flags and its link
 _NEAR = 4096
+_FILE = "signal"
 
 
-def create(path: Path) -> None:
+def create(folder: Path) -> str:
     # Real blocks, not a hole: on a full disk, a write to a mapped hole is a fault.
-    path.write_bytes(bytes(RECORD_SIZE))
+    (folder / _FILE).write_bytes(bytes(RECORD_SIZE))
+    return str(folder / _FILE)
 
 
-def read(path: Path, cpu: Cpu, fatal_signal: int) -> Death | None:
-    record = path.read_bytes()
+def read(folder: Path, cpu: Cpu, pid: int, fatal_signal: int) -> Outcome | None:
+    record = (folder / _FILE).read_bytes()
     signal_stack = re.escape(record[:8]) + b".{8}" + re.escape(struct.pack("Q", RECORD_SIZE))
     found = re.search(signal_stack, record, re.DOTALL)
     if found is None:
@@ -42,4 +44,4 @@ def read(path: Path, cpu: Cpu, fatal_signal: int) -> Death | None:
         fault_address=address,
         stack_overflow=address is not None and address != pc and abs(address - sp) < _NEAR,
     )
-    return Death(info, stacks)
+    return killed_by(info, pid, stacks)

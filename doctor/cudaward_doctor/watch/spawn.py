@@ -12,15 +12,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from cudaward_doctor.watch import child, ptrace
+from cudaward_doctor.watch.records import Program
 
 
 @dataclass(frozen=True)
 class Launch:
     """The thread that starts the command must outlive it: the command dies with that thread."""
 
-    command: Sequence[str]
-    env: Mapping[str, str]
-    cwd: str
+    program: Program
     pass_fds: Sequence[int]
     output: int  # the descriptor for stdout and stderr
     stdin: int | None = None
@@ -35,7 +34,7 @@ class Launch:
         faithfully: so it is let go into a stop, seized there and continued.
         """
         try:
-            pid = self._start({**self.env, **extra_env}, traced=True)
+            pid = self.start(extra_env, traced=True)
         except subprocess.SubprocessError:
             return None
         # A seccomp filter may answer ptrace by killing the caller, which is why the child asks.
@@ -53,15 +52,12 @@ class Launch:
         os.kill(pid, signal.SIGCONT)
         return pid
 
-    def start_untraced(self, extra_env: Mapping[str, str]) -> int:
-        return self._start({**self.env, **extra_env}, traced=False)
-
-    def _start(self, env: Mapping[str, str], *, traced: bool) -> int:
+    def start(self, extra_env: Mapping[str, str], *, traced: bool = False) -> int:
         before_exec = partial(_before_exec, os.getpid(), traced)
         process = subprocess.Popen(
-            self.command,
-            env=env,
-            cwd=self.cwd,
+            self.program.command,
+            env={**self.program.environment, **extra_env},
+            cwd=self.program.cwd,
             pass_fds=self.pass_fds,
             stdin=subprocess.DEVNULL if self.stdin is None else self.stdin,
             stdout=self.output,

@@ -14,7 +14,7 @@ import resource
 import struct
 import sys
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cudaward_doctor.watch import child, procfs, program, ptrace
@@ -34,9 +34,8 @@ _DEBUG_MASK = struct.pack("i", 0x243)  # libs, files and scopes, as ld.so record
 
 def loader_of(pid: int) -> procfs.Mapping | None:
     """None for a static program, another C library, or ld.so run as the program."""
-    with closing(procfs.Memory(pid)) as memory:
-        base = program.auxiliary_vector(pid).get(_AT_BASE, 0)
-        mapping = memory.mapping_at(base)
+    with procfs.Memory(pid) as memory:
+        mapping = memory.mapping_at(program.auxiliary_vector(pid).get(_AT_BASE, 0))
     return mapping if mapping and _GLIBC_LOADER.fullmatch(mapping.path) else None
 
 
@@ -45,7 +44,7 @@ def turn_on(pid: int, cpu: Cpu, trace: str) -> Steps:
     _share_with_its_user(pid, trace)
     slots, added = _add_variables(pid, cpu, child.loader_variables(trace, detailed=True))
     yield from move_descriptor(pid, cpu, trace)
-    with closing(procfs.Memory(pid, writable=True)) as memory:
+    with procfs.Memory(pid, writable=True) as memory:
         if memory.read(slots, len(added)) == added:
             # The list ends two entries sooner. The auxiliary vector, which has to follow at
             # once, gains an entry that means nothing.
@@ -56,7 +55,7 @@ def turn_off(pid: int) -> None:
     """ld.so's flags are the first field of a record that it exports. Any other value is left."""
     from cudaward_doctor.binaries import elf
 
-    with suppress(OSError), closing(procfs.Memory(pid, writable=True)) as memory:
+    with suppress(OSError), procfs.Memory(pid, writable=True) as memory:
         loader = loader_of(pid)
         if loader and (offset := elf.address_of(loader.path, "_rtld_global_ro")):
             address = loader.start + offset
@@ -70,7 +69,7 @@ def move_descriptor(pid: int, cpu: Cpu, trace: str) -> Steps:
     while (words := ptrace.words(pid, cpu))[cpu.syscall_word] not in cpu.open_syscalls:
         yield
     path = words[cpu.argument_words[cpu.open_syscalls[words[cpu.syscall_word]]]]
-    with closing(procfs.Memory(pid)) as memory:
+    with procfs.Memory(pid) as memory:
         if memory.read(path, len(os.fsencode(trace))) != os.fsencode(trace):
             return
     yield
@@ -91,9 +90,8 @@ def _call(
     """Have the process go back one instruction, and make another system call with it."""
     words = after_a_call.copy()
     words[cpu.pc_word] -= cpu.syscall_size
-    for word, value in zip(
-        (cpu.number_word, *cpu.argument_words), (number, *arguments), strict=False
-    ):
+    words[cpu.number_word] = number
+    for word, value in zip(cpu.argument_words, arguments, strict=False):
         words[word] = value
     ptrace.set_words(pid, words)
     yield
@@ -118,20 +116,18 @@ def _highest_descriptor(pid: int) -> Iterator[int]:
 
 def _add_variables(pid: int, cpu: Cpu, variables: Mapping[str, str]) -> tuple[int, bytes]:
     """Last in the environment. Gives the address of their pointers, and those pointers."""
-    names = [entry.partition("=")[0] for entry in procfs.strings(pid, "environ")]
     with program.Start(pid, cpu) as start:
-        kept = [
-            at for at, name in zip(start.environment, names, strict=True) if name not in variables
-        ]
+        kept = [at for at, x in start.environment.items() if x.partition("=")[0] not in variables]
         added = [start.push(os.fsencode(f"{name}={value}\0")) for name, value in variables.items()]
         before = program.pack([len(start.arguments), *start.arguments, 0, *kept])
         start.push(before + program.pack([*added, 0]) + Path(f"/proc/{pid}/auxv").read_bytes())
-        ptrace.set_stack_pointer(pid, cpu, start.top)
+        start.commit()
     return start.top + len(before), program.pack(added)
 
 
 def _share_with_its_user(pid: int, trace: str) -> None:
-    if (user := procfs.user_of(pid)) != os.geteuid():
+    user = int(procfs.status(pid)["Uid"].split()[-1])  # the id by which it opens files
+    if user != os.geteuid():
         with suppress(OSError):
             file = Path(child.trace_file(trace, pid))
             file.touch(0o600)

@@ -9,15 +9,17 @@ import logging
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cudaward_doctor.watch import child, procfs, program, ptrace, trace_switch
 from cudaward_doctor.watch.cpu import Cpu, Registers
 from cudaward_doctor.watch.crash_capture import CrashCapture
-from cudaward_doctor.watch.records import Program, is_interpreter
+from cudaward_doctor.watch.outcome import ending
+from cudaward_doctor.watch.records import Outcome, Program, Stacks, is_interpreter
 
 _log = logging.getLogger(__name__)
 
@@ -40,6 +42,19 @@ class Tracee:
     status: int | None = None  # None while it runs
     is_straggler: bool = False  # it outlived the command, and was killed for that
 
+    def outcome(self, hang: Stacks | None) -> Outcome:
+        ended = None if self.status is None else ending(self.status, self.capture.death, hang)
+        if ended is None or (self.is_straggler and ended.from_outside):
+            ended = Outcome(None, None)
+        return replace(
+            ended,
+            pid=self.pid,
+            program=self.program,
+            memory_limit=self.memory_limit,
+            memory_in_use=self.memory_in_use,
+            traced=True,
+        )
+
 
 class Tracer:
     """Traces the threads of one process. Its child processes run free."""
@@ -50,6 +65,8 @@ class Tracer:
         self._has_started = False
         self._starting: dict[int, trace_switch.Steps] = {}  # between exec and the loader's open
         self.root = Tracee(pid, CrashCapture(pid, cpu))
+        self.living = {pid: self.root}
+        self.ended: list[Tracee] = []  # but for the root
         self.stopped: dict[int, Registers] = {}  # the threads that job control has stopped
 
     def run(self) -> None:
@@ -69,11 +86,12 @@ class Tracer:
             return 0
         self._starting.pop(seen.si_pid, None)
         if seen.si_pid != self.root.pid:
-            self._reap(seen.si_pid)
+            tracee = self.living.pop(seen.si_pid, None)
+            _, status = os.waitpid(seen.si_pid, _WALL)
+            if tracee:
+                tracee.status = status
+                self.ended.append(tracee)
         return seen.si_pid
-
-    def _reap(self, tid: int) -> None:
-        os.waitpid(tid, _WALL)
 
     def _take_stop(self, tid: int) -> None:
         if sys.platform != "linux":
@@ -129,23 +147,18 @@ class Tracer:
             ptrace.resume(tid, until_syscall=tid in self._starting)
 
     def _is_ours(self, tid: int) -> bool:
-        return procfs.is_thread_of(self.root.pid, tid)  # A bare clone() can make a process.
+        """A bare clone() can make a process."""
+        return os.path.exists(f"/proc/{self.root.pid}/task/{tid}")
 
     def _examine(self, tid: int, event: int, number: int) -> None:
-        capture = self.root.capture
-        if capture.death is None and event == ptrace.EVENT_EXIT:
-            capture.on_thread_exit(tid)
-        elif capture.death is None and not event and number not in _NEVER_FATAL:
-            capture.on_signal(tid)
+        if event == ptrace.EVENT_EXIT:
+            self.root.capture.on_thread_exit(tid)
+        elif not event and number not in _NEVER_FATAL:
+            self.root.capture.on_signal(tid)
 
 
 class FamilyTracer(Tracer):
     """Also traces every process that the first one starts, but for setuid programs."""
-
-    def __init__(self, pid: int, cpu: Cpu, trace: str) -> None:
-        super().__init__(pid, cpu, trace)
-        self.living = {pid: self.root}
-        self.ended: list[Tracee] = []
 
     def follow_the_rest(self, seconds: float) -> None:
         """Once the first process is reaped: until the others have ended, or for so long."""
@@ -178,13 +191,6 @@ class FamilyTracer(Tracer):
                 if self._step(os.WNOHANG) is None:
                     time.sleep(_POLL_SECONDS)
 
-    def _reap(self, tid: int) -> None:
-        tracee = self.living.pop(tid, None)
-        _, status = os.waitpid(tid, _WALL)
-        if tracee:
-            tracee.status = status
-            self.ended.append(tracee)
-
     def _is_ours(self, tid: int) -> bool:
         return True
 
@@ -194,16 +200,18 @@ class FamilyTracer(Tracer):
             self._tracee_of(ptrace.event_message(tid))
         elif event == ptrace.EVENT_EXIT:
             self._on_exit(tracee, tid)
-        elif tracee.capture.death is None and not event and number in child.CRASH_SIGNALS:
+        elif not event and number in child.CRASH_SIGNALS:
             tracee.capture.on_signal(tid)
 
     def _tracee_of(self, tid: int) -> Tracee:
         """A new process may stop before its parent reports the fork, or after."""
-        pid = tid if tid in self.living else procfs.process_of(tid)
-        if pid not in self.living:
-            if not procfs.is_traced_by_this_thread(tid):
+        if tid in self.living:
+            return self.living[tid]
+        status = procfs.status(tid)
+        if (pid := int(status["Tgid"])) not in self.living:
+            if int(status["TracerPid"]) != threading.get_native_id():
                 raise ProcessLookupError(pid)  # It has been reaped or released already.
-            parent = self.living.get(procfs.parent_of(pid), self.root)
+            parent = self.living.get(int(status["PPid"]), self.root)
             self.living[pid] = Tracee(pid, CrashCapture(pid, self._cpu), parent.program)
         return self.living[pid]
 
@@ -226,5 +234,5 @@ class FamilyTracer(Tracer):
             tracee.memory_limit = procfs.memory_limit(tid)
             tracee.memory_in_use = procfs.memory_in_use(tid) or tracee.memory_in_use
         is_python = tracee.program and is_interpreter(tracee.program.executable)
-        if status and tracee.capture.death is None and (tracee is self.root or is_python):
+        if status and (tracee is self.root or is_python):
             tracee.capture.on_thread_exit(tid)

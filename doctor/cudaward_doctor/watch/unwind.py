@@ -174,19 +174,11 @@ class Unwinder:
 
 
 def with_function_names(stack: tuple[Frame, ...]) -> tuple[Frame, ...]:
-    def instruction(frame: Frame) -> int:
-        return frame.offset if frame.interrupted else frame.offset - 1
-
-    names = {
-        library: elf.function_names(
-            library, {instruction(f) for f in stack if f.library == library}
-        )
-        for library in {frame.library for frame in stack}
-        if library
-    }
-    return tuple(
-        replace(frame, function=names[frame.library].get(instruction(frame)))
-        if frame.library
-        else frame
-        for frame in stack
-    )
+    named = list(stack)
+    for library in filter(None, {frame.library for frame in stack}):
+        own = ((depth, frame) for depth, frame in enumerate(stack) if frame.library == library)
+        places = {depth: x.offset if x.interrupted else x.offset - 1 for depth, x in own}
+        names = elf.function_names(library, places.values())
+        for depth, place in places.items():
+            named[depth] = replace(stack[depth], function=names.get(place))
+    return tuple(named)
