@@ -8,6 +8,7 @@ prediction                 the finished tree, from which these draw facts:
   symbols, mismatches        files that do not fit one another
 """
 
+import errno
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -39,6 +40,7 @@ AnyPath = str | os.PathLike[str]
 
 _MODELS: dict[str, type[Model]] = {"elf": LdSo, "mach-o": Dyld, "pe": Windows}
 _WITH_KERNELS_IN_THE_CORE = ("tensorflow", "torch", "mxnet", "paddle")
+_LAUNCHER = re.compile(r"/(env|sh|bash|dash|ksh|zsh)$")
 
 
 @dataclass(frozen=True)
@@ -63,11 +65,13 @@ def inspect(
     """What opening `path` would do in a process of `executable` that has loaded `preloaded`.
 
     With no `executable`, a file inside a Python installation is taken to be imported by it.
-    Raises OSError if `path` cannot be opened.
+    Raises OSError if `path` cannot be opened, or there is no such `executable`.
     """
     env = {"PATH" if name.upper() == "PATH" else name: value for name, value in env.items()}
     machine = _machine(env, root, cwd)
     file = _subject(path, machine)
+    if executable and not machine.is_file(_subject(executable, machine)):
+        raise OSError(errno.ENOENT, f"there is no program {executable} to load it")
     disk = surroundings or surroundings_of(env, root=Path(machine.root or "/"), near=[Path(file)])
     tree, load, facts = _predict(file, machine, Host.of(disk), executable, list(preloaded))
     loader = None
@@ -205,8 +209,10 @@ def _model(machine: Machine, subject: Binary, file: str, executable: AnyPath | N
         # What starts a script is the program that its first line names.
         if script := re.match(rb"#!\s*(/[^\s\0]+)", machine.contents(start, 256)):
             start = machine.local(os.fsdecode(script[1]))
-        with suppress(OSError, BadBinary):
-            program = read_binary(machine.real(start), subject.architecture)
+        # A shim goes on to a program that we cannot know. On macOS it drops the variables first.
+        if not (script and _LAUNCHER.search(start)) or subject.format == "mach-o":
+            with suppress(OSError, BadBinary):
+                program = read_binary(machine.real(start), subject.architecture)
     model = _MODELS[(program or subject).format](machine, subject, program)
     model.added_folders = python.added_folders(subject, Path(file))
     return model

@@ -10,7 +10,6 @@ dlopen also looks for a bare name in the working directory, and since macOS 12 i
 A framework has variables of its own. A file that cannot be loaded is passed over.
 """
 
-import os
 import plistlib
 import re
 import stat
@@ -18,13 +17,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from cudaward_doctor.binaries import Binary
-from cudaward_doctor.binaries.records import Version
+from cudaward_doctor.installed.names import Version, dotted
 from cudaward_doctor.loaders.machine import Machine
-from cudaward_doctor.loaders.model import Candidate, Model
-from cudaward_doctor.loaders.tree import Fault, Node
+from cudaward_doctor.loaders.model import Model
+from cudaward_doctor.loaders.tree import Candidate, Fault, Node
 
 UNKNOWN_PROGRAM = "the program is not known"
-_UNREAD = "dyld has not looked there since macOS 12"
 _SYSTEM_FOLDERS = ("/usr/lib/", "/System/")
 _PROTECTED_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/usr/libexec/", "/System/")
 _IN_USR_LIB = re.compile(r"lib(System|c\+\+|c\+\+abi|stdc\+\+|objc|z|bz2|iconv|swift\w+)\.[\w.]*")
@@ -32,6 +30,7 @@ _NVIDIA = re.compile(r"lib(cu(?!ps|rl|rses)|nv|nccl|npp)")
 _FRAMEWORK = re.compile(r"(?:^|/)(([^/]+)\.framework/(?:Versions/[^/]+/)?\2)$")
 _FALLBACKS = ["~/lib", "/usr/local/lib", "/usr/lib"]
 _FIRST_SDK_WITHOUT_FALLBACKS = (14,)
+_SYSTEM_VERSION = "/System/Library/CoreServices/SystemVersion.plist"
 
 
 class Dyld(Model):
@@ -44,6 +43,7 @@ class Dyld(Model):
         needs_cuda = any(_NVIDIA.match(need.rpartition("/")[2]) for need in subject.needs)
         was_old = self.architecture != "arm64" and (needs_cuda or subject.sdk < (11,))
         self.old = self.macos < (12,) if self.macos else was_old
+        self._unread = "" if self.old else "dyld has not looked there since macOS 12"
         # Since macOS 11 the system's libraries are in the shared cache and nowhere else.
         self._sees_system = machine.exists("/usr/lib/libSystem.B.dylib")
         if program:
@@ -108,27 +108,26 @@ class Dyld(Model):
             for entry in holder.rpaths:
                 rule = f"LC_RPATH of {holder.path.name}"
                 yield self._expanded(f"{entry.rstrip('/')}/{tail}", path, rule)
-        yield from self._variable("LD_LIBRARY_PATH", tail, "" if self.old else _UNREAD)
+        yield from self._variable("LD_LIBRARY_PATH", tail, self._unread)
 
     def _expanded(self, path: str, holder: str | None, rule: str) -> Candidate:
         """@loader_path is the real folder of the file that holds the command."""
         token, _, rest = path.partition("/")
         if token == "@loader_path" and holder:
-            return Candidate(f"{os.path.dirname(self.machine.real(holder))}/{rest}", rule)
+            return Candidate(f"{self.machine.folder_of(holder)}/{rest}", rule)
         if token and self.stripped:
             return Candidate(path, rule, f"it is not absolute, and {self.stripped}")
         if token != "@executable_path":
             return self._on_disk(path, rule)
         if self.program is None:
             return Candidate(path, rule, UNKNOWN_PROGRAM)
-        folder = os.path.dirname(self.machine.real(str(self.program.path)))
-        return Candidate(f"{folder}/{rest}", rule)
+        return Candidate(f"{self.machine.folder_of(self.program.path)}/{rest}", rule)
 
-    def _on_disk(self, path: str, rule: str) -> Candidate:
+    def _on_disk(self, path: str, rule: str, ignored: str = "") -> Candidate:
         in_cache = path.startswith("/usr/lib/") and _IN_USR_LIB.fullmatch(path.rpartition("/")[2])
-        if in_cache and not self._sees_system:
+        if in_cache and not self._sees_system and not ignored:
             return Candidate(path, "part of macOS", assumed=True)
-        return Candidate(self.machine.local(path), rule)
+        return Candidate(self.machine.local(path), rule, ignored)
 
     def _fallbacks(
         self, kind: str, defaults: list[str], tail: str, requester: Node
@@ -141,21 +140,16 @@ class Dyld(Model):
         elif variable in self.machine.env:
             return
         elif own := self.machine.env.get("HOME"):
-            unread = "" if self.old else _UNREAD
-            yield Candidate(
-                self.machine.local(f"{own}{home[1:]}/{tail}"), "default fallback", unread
-            )
+            yield self._on_disk(f"{own}{home[1:]}/{tail}", "default fallback", self._unread)
         assert requester.binary
-        if self.old or requester.binary.sdk < _FIRST_SDK_WITHOUT_FALLBACKS:
-            yield from (self._on_disk(f"{folder}/{tail}", "default fallback") for folder in folders)
-        else:
-            why = f"{requester.leaf} was built with SDK {dotted(requester.binary.sdk)}"
-            for folder in folders:
-                yield Candidate(self.machine.local(f"{folder}/{tail}"), "default fallback", why)
+        sdk, why = requester.binary.sdk[:2], ""
+        if not self.old and sdk >= _FIRST_SDK_WITHOUT_FALLBACKS:
+            why = f"{requester.leaf} was built with SDK {dotted(sdk)}"
+        yield from (self._on_disk(f"{each}/{tail}", "default fallback", why) for each in folders)
 
     def run_path_flaws(self, node: Node) -> dict[str, tuple[str, str]]:
         assert node.binary and node.path
-        beside = os.path.dirname(self.machine.real(node.path))
+        beside = self.machine.folder_of(node.path)
         flaws = {}
         for entry in node.binary.rpaths:
             token, _, rest = entry.partition("/")
@@ -175,14 +169,8 @@ class Dyld(Model):
         return f"{program.path.name} is restricted or hardened" if program.restricted else ""
 
 
-def dotted(version: Version) -> str:
-    return ".".join(map(str, version[:2] if version[2:] == (0,) else version))
-
-
 def _system_version(machine: Machine) -> Version | None:
     with suppress(Exception):  # plistlib has no one error for junk
-        described = plistlib.loads(
-            machine.contents("/System/Library/CoreServices/SystemVersion.plist")
-        )
+        described = plistlib.loads(machine.contents(_SYSTEM_VERSION))
         return tuple(map(int, described["ProductVersion"].split(".")))
     return None

@@ -3,8 +3,8 @@
 import os
 import re
 import struct
+from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 
 from cudaward_doctor.loaders.machine import Machine
 
@@ -33,8 +33,7 @@ def architectures_of(machine: Machine) -> list[str]:
 class Glibc:
     def __init__(self, machine: Machine, architecture: str, interpreter: str | None) -> None:
         self._machine, self._architecture = machine, architecture
-        usual, multiarch, flags = _PORTS.get(architecture, ("", architecture, 0))
-        self._cache_flags = flags
+        usual, multiarch, self._cache_flags = _PORTS.get(architecture, ("", architecture, 0))
         image = machine.contents(interpreter or usual)
         release = re.search(rb"release version (\d{1,3})\.(\d{1,3})", image)
         self.version = tuple(map(int, release.groups())) if release else None
@@ -51,14 +50,11 @@ class Glibc:
     @cached_property
     def x86_level(self) -> int | None:
         """Of this processor, which a root is taken to run on too."""
-        cpuinfo = Path("/proc/cpuinfo")
-        if self._architecture != "x86_64" or not cpuinfo.exists():
-            return None
-        with cpuinfo.open() as lines:
-            flags = next((set(line.split()) for line in lines if line.startswith("flags")), None)
-        if flags is None:
-            return None
-        return next((level - 1 for level, needs in _X86_LEVELS.items() if not needs <= flags), 4)
+        if self._architecture == "x86_64":
+            with suppress(OSError, StopIteration), open("/proc/cpuinfo") as lines:
+                flags = next(set(line.split()) for line in lines if line.startswith("flags"))
+                return next((n - 1 for n, needs in _X86_LEVELS.items() if not needs <= flags), 4)
+        return None
 
     @cached_property
     def subfolders(self) -> list[str]:

@@ -14,11 +14,11 @@ import stat
 from collections.abc import Iterable, Iterator
 
 from cudaward_doctor.binaries import Binary
-from cudaward_doctor.installed.names import GLIBC
+from cudaward_doctor.installed.names import GLIBC, dotted
 from cudaward_doctor.loaders.glibc import Glibc, architectures_of
 from cudaward_doctor.loaders.machine import Machine
-from cudaward_doctor.loaders.model import Candidate, Model
-from cudaward_doctor.loaders.tree import Fault, Node
+from cudaward_doctor.loaders.model import Model
+from cudaward_doctor.loaders.tree import Candidate, Node
 
 # Every Linux has these. All their symbols have versions, which say where each comes from.
 SYSTEM_LIBRARY = re.compile(rf"{GLIBC.pattern}|lib(stdc\+\+|gcc_s)\.so\.\d+")
@@ -27,6 +27,7 @@ _TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)\b|\{(ORIGIN|LIB|PLATFORM)\})")
 _MANGLED_ORIGIN = re.compile(
     r"""["'\\$]*[({]?O?RIGIN\b[)}]?|\d+ORIGIN|@loader_path|@executable_path|(?=/\.\.)"""
 )
+_NO_DEFAULT_FOLDERS = "the requester was linked with -z nodefaultlib"
 
 
 class LdSo(Model):
@@ -46,15 +47,11 @@ class LdSo(Model):
             self.stripped = _why_secure(program, machine)
 
     def describe(self) -> str:
-        version = self.glibc.version
-        return f"ld.so of glibc {version[0]}.{version[1]}" if version else "ld.so"
+        return f"ld.so of glibc {dotted(self.glibc.version)}" if self.glibc.version else "ld.so"
 
     def aliases(self, node: Node) -> list[str]:
         soname = node.binary and node.binary.name
         return [name for name in (soname, "$" not in node.name and node.name) if name]
-
-    def passes_over(self, fault: Fault, binary: Binary | None) -> bool:
-        return fault.sign == "architecture" and bool(binary and binary.format == "elf")
 
     def preloads(self) -> list[str]:
         listed = re.sub(rb"#.*", b"", self.machine.contents("/etc/ld.so.preload"))
@@ -73,25 +70,23 @@ class LdSo(Model):
             yield Candidate(self._expanded(name, self._origin(requester)), "named by its path")
             return
         if not requester.binary.runpaths:
-            for holder in requester.lineage():
-                yield from self._run_path(name, "RPATH", holder.binary, self._origin(holder))
-            yield from self._run_path(name, "RPATH", self.program, self._origin(None))
+            for holder in [*requester.lineage(), Node("", binary=self.program)]:
+                if holder.binary and not holder.binary.runpaths:
+                    yield from self._run_path(name, holder)
         for folder in map(self.folder, self.search_path()):
             if self.stripped:
                 yield Candidate(f"{folder}/{name}", self.variable, self.stripped)
             else:
                 yield from self._within([folder], name, self.variable)
-        yield from self._run_path(name, "RUNPATH", requester.binary, self._origin(requester))
+        if requester.binary.runpaths:
+            yield from self._run_path(name, requester)
         yield from self._within(self.added_folders, name, "RPATH of its wheel's modules")
-        barred = (
-            "the requester was linked with -z nodefaultlib" * requester.binary.no_default_folders
-        )
+        barred = _NO_DEFAULT_FOLDERS if requester.binary.no_default_folders else ""
         if cached := self.glibc.cached(name):
             is_default = cached.startswith(tuple(f"{folder}/" for folder in self.glibc.folders))
             yield Candidate(self.machine.local(cached), "ld.so.cache", barred * is_default)
         defaults = map(self.machine.local, self.glibc.folders)
-        for candidate in self._within(defaults, name, "default folder"):
-            yield Candidate(candidate.path, candidate.rule, barred)
+        yield from self._within(defaults, name, "default folder", barred)
         if not self.has_libc and SYSTEM_LIBRARY.fullmatch(name):
             yield Candidate(name, "part of Linux", assumed=True)
         yield from self._not_inherited(name, requester)
@@ -99,39 +94,39 @@ class LdSo(Model):
     def _not_inherited(self, name: str, requester: Node) -> Iterator[Candidate]:
         """Files that a run path further up would reach, if it applied here."""
         for holder in list(requester.lineage())[1:]:
-            assert holder.binary
-            tag = "RUNPATH" if holder.binary.runpaths else "RPATH"
-            why = "a RUNPATH serves only that file's own needs"
-            if tag == "RPATH":
+            assert holder.binary and requester.binary
+            if holder.binary.runpaths:
+                why = "a RUNPATH serves only that file's own needs"
+            elif requester.binary.runpaths:
                 why = f"{requester.leaf} has a RUNPATH, which turns every RPATH off"
-            for candidate in self._run_path(name, tag, holder.binary, self._origin(holder)):
-                applied = tag == "RPATH" and requester.binary and not requester.binary.runpaths
-                if not applied and self.machine.is_file(candidate.path):
-                    yield Candidate(candidate.path, candidate.rule, why)
+            else:
+                continue
+            candidates = self._run_path(name, holder, why)
+            yield from (each for each in candidates if self.machine.is_file(each.path))
 
-    def _run_path(
-        self, name: str, tag: str, holder: Binary | None, origin: str
+    def _run_path(self, name: str, holder: Node, ignored: str = "") -> Iterator[Candidate]:
+        """A file's RUNPATH turns its own RPATH off."""
+        assert holder.binary
+        entries, origin = holder.binary.runpaths or holder.binary.rpaths, self._origin(holder)
+        rule = f"{'RUNPATH' if holder.binary.runpaths else 'RPATH'} of {holder.binary.path.name}"
+        folders = (self._expanded(entry, origin) for entry in entries if entries != ("",))
+        return self._within(folders, name, rule, ignored)
+
+    def _within(
+        self, folders: Iterable[str], name: str, rule: str, ignored: str = ""
     ) -> Iterator[Candidate]:
-        if holder and (tag == "RUNPATH" or not holder.runpaths):
-            entries = holder.runpaths or (holder.rpaths if tag == "RPATH" else ())
-            folders = (self._expanded(entry, origin) for entry in entries if entries != ("",))
-            yield from self._within(folders, name, f"{tag} of {holder.path.name}")
-
-    def _within(self, folders: Iterable[str], name: str, rule: str) -> Iterator[Candidate]:
         for folder in folders:
             for subfolder in self.glibc.subfolders:
                 if os.path.isdir(self.machine.real(f"{folder}/{subfolder}")):
-                    yield Candidate(f"{folder}/{subfolder}/{name}", rule)
-            yield Candidate(os.path.join(folder, name), rule)
+                    yield Candidate(f"{folder}/{subfolder}/{name}", rule, ignored)
+            yield Candidate(os.path.join(folder, name), rule, ignored)
 
     def _origin(self, node: Node | None) -> str:
         """A library's is the folder that it was found in, even through a link; not a program's."""
         if node and node.path and node.binary and node.binary.kind != "executable":
             return os.path.dirname(node.path)
         program = (node and node.binary) or self.program
-        return (
-            os.path.dirname(self.machine.real(str(program.path))) if program else self.machine.cwd
-        )
+        return self.machine.folder_of(program.path) if program else self.machine.cwd
 
     def _expanded(self, entry: str, origin: str) -> str:
         values = {"ORIGIN": origin, "LIB": self.glibc.lib, "PLATFORM": self.architecture}
@@ -149,10 +144,8 @@ class LdSo(Model):
                 meant = self._origin(node) + entry[mangled.end() :]
                 flaws[entry] = "ld.so takes it literally: $ORIGIN was probably meant", meant
             elif entry and not entry.startswith("/"):
-                flaws[entry] = (
-                    "it depends on the working directory",
-                    f"{self._origin(node)}/{entry}",
-                )
+                meant = f"{self._origin(node)}/{entry}"
+                flaws[entry] = "it depends on the working directory", meant
         return flaws
 
 

@@ -38,6 +38,10 @@ class Machine:
             return os.path.realpath(local)
         return real_under(self.root, local)
 
+    def folder_of(self, local: str | os.PathLike[str]) -> str:
+        """The one that really holds the file."""
+        return os.path.dirname(self.real(os.fspath(local)))
+
     def openable(self, local: str) -> str:
         """The path to open. The system follows links itself, unless there is a root."""
         if not self.root:

@@ -4,16 +4,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, takewhile
 from operator import eq
+from pathlib import Path
 
 from cudaward_doctor.binaries import BadBinary
 from cudaward_doctor.facts import Basis, Fact, Observed, Shadowed, Unresolved
+from cudaward_doctor.installed.copies import sound_copies
 from cudaward_doctor.installed.names import GLIBC, numbers
 from cudaward_doctor.loaders.ldso import SYSTEM_LIBRARY
 from cudaward_doctor.loaders.prediction import Prediction
 from cudaward_doctor.loaders.symbols import PYTHON_SYMBOL, Shortfall, shortfalls
-from cudaward_doctor.loaders.tree import Node
+from cudaward_doctor.loaders.tree import Node, a_few
 
-_MOST_EXPLAINED, _NAMES_SHOWN, _EXPORTS_SAMPLED = 24, 3, 5000
+_MOST_EXPLAINED, _EXPORTS_SAMPLED = 24, 5000
+_CXX11_ABI = "Its name shows the C++11 ABI: check _GLIBCXX_USE_CXX11_ABI on both sides."
 
 
 def facts(load: Prediction) -> Iterator[Fact]:
@@ -46,18 +49,13 @@ def _fact(load: Prediction, shortfall: Shortfall) -> Fact:
     if not shortfall.provider:
         fact.evidence.append(f"No loaded library has it; {provider.leaf} is a guess at its home.")
     if any("cxx11" in symbol for symbol in symbols):
-        fact.evidence.append(
-            "Its name shows the C++11 ABI: check _GLIBCXX_USE_CXX11_ABI on both sides."
-        )
+        fact.evidence.append(_CXX11_ABI)
     if GLIBC.fullmatch(provider.name):  # that cannot be swapped under a program, but its user can
-        copy = load.observe(
-            "newer-system", user, *fact.evidence, reason="needs a newer glibc than this"
-        )
+        reason = "needs a newer glibc than this"
+        copy = load.observe("newer-system", user, *fact.evidence, reason=reason)
         return copy if load.with_hidden_copy(copy, user).better else fact
     if SYSTEM_LIBRARY.fullmatch(provider.name):
-        fact.newer = next(
-            (path for x, path in load.copies(provider) if shortfall.is_met_by(x)), None
-        )
+        fact.newer = _copy_on_disk(load, shortfall, provider)
     return fact
 
 
@@ -81,10 +79,8 @@ def _likeliest(shortfall: Shortfall, suspects: list[Node]) -> Node | None:
 
 
 def _lack(shortfall: Shortfall) -> str:
-    names = sorted(shortfall.versions, key=numbers, reverse=True)
-    names = names or [symbol.name for symbol in shortfall.symbols]
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more
+    versions = sorted(shortfall.versions, key=numbers, reverse=True)
+    return a_few(versions or [symbol.name for symbol in shortfall.symbols])
 
 
 def _evidence(load: Prediction, shortfall: Shortfall, provider: Node) -> list[str]:
@@ -101,11 +97,11 @@ def _evidence(load: Prediction, shortfall: Shortfall, provider: Node) -> list[st
 
 
 def _better_copy(load: Prediction, shortfall: Shortfall, provider: Node) -> Shadowed | None:
-    rivals = [(binary, candidate.path, True) for binary, candidate in load.model.rivals(provider)]
-    if not SYSTEM_LIBRARY.fullmatch(provider.name):
-        rivals += [(binary, path, False) for binary, path in load.copies(provider)]
-    met = ((path, is_reached) for binary, path, is_reached in rivals if shortfall.is_met_by(binary))
-    better, is_reached = next(met, (None, False))
+    hidden = load.model.shadowed_by(provider)
+    better = next((each.path for binary, each in hidden if shortfall.is_met_by(binary)), None)
+    is_reached = better is not None
+    if better is None and not SYSTEM_LIBRARY.fullmatch(provider.name):
+        better = _copy_on_disk(load, shortfall, provider)
     if better is None:
         return None
     is_too_late = is_reached and not _would_be_chosen(load, provider)
@@ -122,6 +118,16 @@ def _better_copy(load: Prediction, shortfall: Shortfall, provider: Node) -> Shad
             f"{load.shown(better)} has what it lacks.",
         ],
     )
+
+
+def _copy_on_disk(load: Prediction, shortfall: Shortfall, provider: Node) -> str | None:
+    """A sound file of the provider's name that has what it lacks."""
+    near = (Path(provider.parent.path),) if provider.parent and provider.parent.path else ()
+    for copy in sound_copies(provider.leaf, replace(load.disk, near=load.disk.near + near)):
+        binary, fault = load.model.examine(str(copy.path))
+        if binary and not fault and shortfall.is_met_by(binary):
+            return str(copy.path)
+    return None
 
 
 def _would_be_chosen(load: Prediction, node: Node) -> bool:

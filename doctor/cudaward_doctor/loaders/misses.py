@@ -92,7 +92,7 @@ def _on_disk(load: Prediction, node: Node, near: list[str]) -> Fact:
     folders = [os.path.dirname(path) for path in tried]
     fact = libraries.missing(load.host, Basis.PREDICTED, name, node.parent.path, folders, near)
     fact.evidence += [
-        f"{load.shown(attempt.path)} [{attempt.rule}] is ignored: {attempt.outcome}."
+        f"{load.shown(attempt.path)} [{attempt.rule}] is ignored: {attempt.ignored}."
         for attempt in node.attempts
         if attempt.ignored and load.model.machine.is_file(attempt.path)
     ]
@@ -104,7 +104,7 @@ def _on_disk(load: Prediction, node: Node, near: list[str]) -> Fact:
 def _dropped(load: Prediction, node: Node) -> Dropped | None:
     why = load.model.stripped
     for attempt in node.attempts:
-        if attempt.ignored and attempt.outcome == why and load.model.machine.is_file(attempt.path):
+        if why and attempt.ignored == why and load.model.machine.is_file(attempt.path):
             value = load.host.env.get(attempt.rule, "")
             return Dropped(attempt.rule, value, os.path.dirname(attempt.path), why)
     return None
@@ -112,7 +112,7 @@ def _dropped(load: Prediction, node: Node) -> Dropped | None:
 
 def _is_settled(load: Prediction, node: Node) -> bool:
     """Whether a library that is nowhere in sight is nowhere on the file's machine either."""
-    if any(attempt.outcome == UNKNOWN_PROGRAM for attempt in node.attempts):
+    if any(attempt.ignored == UNKNOWN_PROGRAM for attempt in node.attempts):
         return False
     if not load.model.blind or names.parse(node.leaf).is_private:
         return True

@@ -11,26 +11,18 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import islice
 from typing import ClassVar
 
 from cudaward_doctor.binaries import BadBinary, Binary, read_binary
 from cudaward_doctor.loaders.machine import NATIVE_FORMAT, Machine
-from cudaward_doctor.loaders.tree import Attempt, Fault, Node
+from cudaward_doctor.loaders.tree import Candidate, Fault, Node
 
-FORMATS = {"elf": "Linux (ELF)", "mach-o": "macOS (Mach-O)", "pe": "Windows (PE)"}
+_FORMATS = {"elf": "Linux (ELF)", "mach-o": "macOS (Mach-O)", "pe": "Windows (PE)"}
 _PYTHON = re.compile(r"libpython\d[\w.]*|python\d+t?\.dll|Python\d?", re.IGNORECASE)
 # Far beyond any real program; they bound the work that a junk file can ask for.
-_MOST_ATTEMPTS, _MOST_RIVALS, _DEEPEST = 10_000, 200, 100
-
-
-@dataclass(frozen=True)
-class Candidate:
-    path: str  # local
-    rule: str
-    ignored: str = ""  # why the loader does not look there, though a user may expect it to
-    assumed: bool = False  # the system has it, though no file shows it
+_MOST_ATTEMPTS, _MOST_SHADOWED, _DEEPEST = 10_000, 200, 100
 
 
 class Model(ABC):
@@ -59,8 +51,11 @@ class Model(ABC):
         """The names that this library answers to once it is loaded."""
 
     @abstractmethod
+    def describe(self) -> str: ...
+
     def passes_over(self, fault: Fault, binary: Binary | None) -> bool:
         """Whether the search goes on after a file with this fault."""
+        return fault.sign == "architecture" and bool(binary and binary.format == self.format)
 
     def key(self, name: str) -> str:
         return name
@@ -77,9 +72,6 @@ class Model(ABC):
     def run_path_flaws(self, node: Node) -> dict[str, tuple[str, str]]:
         """By entry: what is wrong with it, and the folder that was probably meant."""
         return {}
-
-    def describe(self) -> str:
-        return self.kind
 
     def open(self, path: str, rule: str) -> Node:
         """Adds a file to the process by its path, without its needs."""
@@ -131,7 +123,7 @@ class Model(ABC):
                 node.state, node.rule = "assumed", rule
                 return
             if candidate.ignored:
-                node.attempts.append(Attempt(path, rule, candidate.ignored, ignored=True))
+                node.attempts.append(candidate)
             if candidate.ignored or rule == abandoned or path in seen:
                 continue
             seen.add(path)
@@ -148,26 +140,24 @@ class Model(ABC):
                     seen.remove(path)
                 continue
             if fault and self.passes_over(fault, binary):
-                node.attempts.append(Attempt(path, rule, f"it {fault.reason}", fault))
+                node.attempts.append(replace(candidate, fault=fault))
                 continue
             node.path, node.rule, node.binary, node.fault = path, rule, binary, fault
             node.state = "refused" if fault else "found"
             if not fault:
                 self._register(node)
             if rule == self.variable:
-                node.notes += [
-                    f"hides {other.path} [{other.rule}]" for _, other in self.rivals(node)
-                ]
+                node.notes += [f"hides {x.path} [{x.rule}]" for _, x in self.shadowed_by(node)]
             return
         node.rule = "every rule missed" if node.attempts else "nowhere to look"
         if self.program is None and _PYTHON.fullmatch(node.leaf):
             node.state, node.rule = "assumed", "part of the interpreter"
 
-    def rivals(self, node: Node) -> Iterator[tuple[Binary, Candidate]]:
+    def shadowed_by(self, node: Node) -> Iterator[tuple[Binary, Candidate]]:
         """The sound files of this name that the search reaches, but for the one that was taken."""
         assert node.parent and node.path
         seen = {self.identity(node.path)}
-        for candidate in islice(self.candidates(node.name, node.parent), _MOST_RIVALS):
+        for candidate in islice(self.candidates(node.name, node.parent), _MOST_SHADOWED):
             with suppress(OSError):
                 if not candidate.ignored and (file := self.identity(candidate.path)) not in seen:
                     seen.add(file)
@@ -183,21 +173,18 @@ class Model(ABC):
         status = os.stat(self.machine.openable(path))
         return status.st_dev, status.st_ino
 
-    def _unopened(self, candidate: Candidate, error: OSError) -> Attempt:
-        path, fault = candidate.path, None
-        folder, leaf = os.path.split(path)
+    def _unopened(self, candidate: Candidate, error: OSError) -> Candidate:
+        folder, leaf = os.path.split(candidate.path)
         link = os.path.join(self.machine.real(folder), leaf)
         if isinstance(error, PermissionError):
             if not os.path.lexists(link):
-                return Attempt(path, candidate.rule, "its folder may not be entered")
-            fault = Fault(None, "may not be read by this user")
-        elif os.path.islink(link):
+                return replace(candidate, absence="its folder may not be entered")
+            return replace(candidate, fault=Fault(None, "may not be read by this user"))
+        if os.path.islink(link):
             target = "a loop" if error.errno == errno.ELOOP else "not there"
             reason = f"is a link to {os.readlink(link)}, which is {target}"
-            fault = Fault(None, reason)
-        return Attempt(
-            path, candidate.rule, f"it {fault.reason}" if fault else "no such file", fault
-        )
+            return replace(candidate, fault=Fault(None, reason))
+        return candidate
 
     def examine(self, path: str, as_program: bool = False) -> tuple[Binary | None, Fault | None]:
         """The file, and why this process cannot load it. Raises OSError."""
@@ -211,7 +198,7 @@ class Model(ABC):
 
     def _fault_of(self, binary: Binary, as_program: bool) -> Fault | None:
         if binary.format != self.format:
-            reason = f"is built for {FORMATS[binary.format]}, not {FORMATS[self.format]}"
+            reason = f"is built for {_FORMATS[binary.format]}, not {_FORMATS[self.format]}"
             return Fault("architecture", reason)
         if binary.architecture != self.architecture:
             reason = f"is built for {' and '.join(binary.architectures)}, not {self.architecture}"

@@ -1,14 +1,13 @@
 """One predicted load, as the modules that draw facts from it share it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from cudaward_doctor.binaries import Binary
 from cudaward_doctor.facts import Basis, Observed, Route, SignName
 from cudaward_doctor.host import Host
-from cudaward_doctor.installed.copies import sound_copies
 from cudaward_doctor.installed.surroundings import Surroundings
 from cudaward_doctor.loaders.model import Model
 from cudaward_doctor.loaders.tree import Node
@@ -19,7 +18,7 @@ class Prediction:
     model: Model
     tree: Node
     host: Host
-    disk: Surroundings
+    disk: Surroundings  # the host's
     whole_process: bool  # whether we were told all that the process had loaded
 
     @cached_property
@@ -47,18 +46,8 @@ class Prediction:
 
     def serves_nothing_else(self, node: Node) -> bool:
         """Whether this load takes no other library from that file's folder."""
-        folder = Path(node.path or "").parent
-        return all(
-            Path(x.path or "").parent != folder for x, _ in self.found if x.leaf != node.leaf
-        )
-
-    def copies(self, node: Node) -> Iterator[tuple[Binary, str]]:
-        """Sound files of this name elsewhere on disk, with their local paths."""
-        near = (Path(node.parent.path),) if node.parent and node.parent.path else ()
-        for copy in sound_copies(node.leaf, replace(self.disk, near=self.disk.near + near)):
-            binary, fault = self.model.examine(str(copy.path))
-            if binary and not fault:
-                yield binary, str(copy.path)
+        others = {Path(each.path or "").parent for each, _ in self.found if each.leaf != node.leaf}
+        return Path(node.path or "").parent not in others
 
     def observe(self, sign: SignName, node: Node, *evidence: str, **fields: str) -> Observed:
         fact = Observed(self.host, Basis.PREDICTED, node.path, sign=sign, fields=fields)
@@ -67,11 +56,10 @@ class Prediction:
 
     def with_hidden_copy(self, fact: Observed, node: Node) -> Observed:
         """Adds the sound copy that the search would come to next."""
-        if node.parent and (rival := next(self.model.rivals(node), None)):
-            fact.evidence.append(
-                f"It hides {self.shown(rival[1].path)} [{rival[1].rule}], which is sound."
-            )
+        for _, hidden in islice(self.model.shadowed_by(node), 1) if node.parent else ():
+            where = f"{self.shown(hidden.path)} [{hidden.rule}]"
+            fact.evidence.append(f"It hides {where}, which is sound.")
             if node.rule == self.model.variable:
-                fact.better, fact.route = rival[1].path, "search-path"
+                fact.better, fact.route = hidden.path, "search-path"
                 fact.can_drop_folder = self.serves_nothing_else(node)
         return fact

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -22,11 +23,8 @@ _SPARE_TLS, _OPTIONAL_TLS = 1728, 512
 def facts(load: Prediction) -> Iterator[Fact]:
     yield from (unusable(load, node) for node in load.tree.walk() if node.state == "refused")
     for node, binary in load.found:
-        if (
-            node.parent
-            and parse(node.leaf).is_driver
-            and examine(Path(node.path or ""), load.disk).is_stub
-        ):
+        is_driver = node.parent and parse(node.leaf).is_driver
+        if is_driver and examine(Path(node.path or ""), load.disk).is_stub:
             yield load.with_hidden_copy(load.observe("stub", node), node)
         if isinstance(load.model, LdSo):
             yield from _on_linux(load, load.model, node, binary)
@@ -35,12 +33,8 @@ def facts(load: Prediction) -> Iterator[Fact]:
     if isinstance(load.model, LdSo):
         yield from _static_tls(load)
         wanted, model = load.model.subject.interpreter, load.model
-        if (
-            wanted
-            and model.glibc.version is None
-            and model.has_libc
-            and not model.machine.exists(wanted)
-        ):
+        lacks_ld_so = model.has_libc and model.glibc.version is None
+        if wanted and lacks_ld_so and not model.machine.exists(wanted):
             why = "The shell then says that the program itself does not exist."
             yield replace(load.observe("no-interpreter", load.tree, why), library=wanted)
 
@@ -109,15 +103,11 @@ def _on_macos(load: Prediction, model: Dyld, node: Node, binary: Binary) -> Iter
         node.notes.append("has no code signature, which Apple's processors require")
         if model.macos:
             yield replace(load.observe("unsigned", node), weight=Weight.WARNING)
-    entries = [entry.rstrip("/") for entry in binary.rpaths]
-    if repeated := [
-        entry for at, entry in enumerate(binary.rpaths) if entries.index(entries[at]) < at
-    ]:
-        node.notes.append(f"repeats the run path {repeated[0]}")
+    counts = Counter(entry.rstrip("/") for entry in binary.rpaths)
+    if repeated := next((x for x in reversed(binary.rpaths) if counts[x.rstrip("/")] > 1), None):
+        node.notes.append(f"repeats the run path {repeated}")
         # macOS 15.4 began to refuse any such file, and 26 spares those of an older SDK again.
         is_refused = binary.sdk >= (26,) or (15, 4) <= (model.macos or (15, 4)) < (26,)
         if is_refused and not model.old:
-            fact = load.observe(
-                "repeated-rpath", node, f"It repeats {repeated[0]}.", word=repeated[0]
-            )
+            fact = load.observe("repeated-rpath", node, f"It repeats {repeated}.", word=repeated)
             yield replace(fact, is_doubtful=not model.macos and binary.sdk < (26,))

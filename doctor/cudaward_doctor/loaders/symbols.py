@@ -83,7 +83,7 @@ def unmet(symbols: Iterable[Symbol], binaries: Iterable[Binary]) -> list[Symbol]
 
 
 def _can_answer(load: Prediction, node: Node) -> bool:
-    if node.state not in ("found", "shared") or not node.binary or not node.binary.symbols:
+    if not node.is_loaded or not node.binary or not node.binary.symbols:
         return False
     if load.model.format != "mach-o":
         return True
@@ -94,18 +94,15 @@ def _can_answer(load: Prediction, node: Node) -> bool:
 
 def _old_versions(load: Prediction, node: Node, binary: Binary) -> Iterator[Shortfall]:
     for child in node.children:
-        if child.state not in ("found", "shared") or child.binary is None:
+        if not child.is_loaded or child.binary is None:
             continue
         if defined := set(child.binary.versions_defined):  # of one with none, ld.so only warns
             needed = binary.versions_needed.get(child.name, ())
             if lacking := [version for version in needed if version not in defined]:
                 yield Shortfall(node, child, versions=lacking)
         required = binary.compatibility_needed.get(child.name, ())
-        if (
-            isinstance(load.model, Dyld)
-            and load.model.old
-            and child.binary.compatibility < required
-        ):
+        is_old_dyld = isinstance(load.model, Dyld) and load.model.old
+        if is_old_dyld and child.binary.compatibility < required:
             yield Shortfall(node, child, versions=[f"compatibility version {dotted(required)}"])
 
 
@@ -117,7 +114,7 @@ def _in_one_namespace(
     lacking = set(unmet({symbol for symbols in wanted.values() for symbol in symbols}, scope))
     # A symbol with no version may be that of any library that we lack.
     has_gaps = any(
-        node.state not in ("found", "shared") and not node.opened_later
+        not node.is_loaded and not node.opened_later
         for node in load.tree.walk()
         if not SYSTEM_LIBRARY.fullmatch(node.name) and not node.leaf.startswith("libpython")
     )
@@ -132,9 +129,6 @@ def _by_library(
 ) -> Iterator[tuple[Node, list[Symbol]]]:
     """Mach-O and PE: a symbol names its library. One that does not is left to the program."""
     for node, symbols in wanted.items():
-        by_library = defaultdict(list)
-        for symbol in symbols:
-            by_library[symbol.library].append(symbol)
         lacking = []
         for child in node.children:
             providers = [child]
@@ -143,7 +137,8 @@ def _by_library(
                 reexported = provider.binary.reexports if provider.binary else ()
                 providers += [c for c in children if c.name in reexported and c not in providers]
             if all(_can_answer(load, provider) for provider in providers):
-                lacking += unmet(by_library[child.name], [p.binary for p in providers if p.binary])
+                asked = (symbol for symbol in symbols if symbol.library == child.name)
+                lacking += unmet(asked, [p.binary for p in providers if p.binary])
         yield node, lacking
 
 

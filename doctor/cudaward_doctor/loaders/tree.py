@@ -20,6 +20,8 @@ State = Literal[
     "missing",
     "refused",  # found, and the load fails on it
 ]
+_ABSENT = "no such file"
+_NAMES_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,19 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """A file that the loader tries and passes over."""
+class Candidate:
+    """A place where the loader may look for a library."""
 
-    path: str
+    path: str  # local
     rule: str
-    outcome: str
-    fault: Fault | None = None  # set where there is a file
-    ignored: bool = False  # the loader does not look there, though a user may expect it to
+    ignored: str = ""  # why the loader does not look there, though a user may expect it to
+    assumed: bool = False  # the system has it, though no file shows it
+    fault: Fault | None = None  # of the file there, for which it is passed over
+    absence: str = _ABSENT  # why no file is seen there
+
+    @property
+    def outcome(self) -> str:
+        return self.ignored or (f"it {self.fault.reason}" if self.fault else self.absence)
 
 
 @dataclass(eq=False)
@@ -49,13 +56,17 @@ class Node:
     binary: Binary | None = field(default=None, repr=False)
     fault: Fault | None = None
     opened_later: bool = False  # by the parent's own code, and not by the loader
-    attempts: list[Attempt] = field(default_factory=list)
+    attempts: list[Candidate] = field(default_factory=list)  # those passed over
     notes: list[str] = field(default_factory=list)
     children: list[Node] = field(default_factory=list)
 
     @property
     def leaf(self) -> str:
         return self.name.rpartition("/")[2]
+
+    @property
+    def is_loaded(self) -> bool:
+        return self.state in ("found", "shared")
 
     def lineage(self) -> Iterator[Node]:
         """This node, then each that led to it."""
@@ -114,10 +125,14 @@ def _condensed(node: Node) -> list[Node]:
         or (child.state == "shared" and (child.notes or not node.parent))
     ]
     for rule in dict.fromkeys(child.rule for child in assumed):
-        names = [child.leaf for child in assumed if child.rule == rule]
-        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        children.append(Node(", ".join(names[:3]) + more, node, rule=rule, state="assumed"))
+        names = a_few([child.leaf for child in assumed if child.rule == rule])
+        children.append(Node(names, node, rule=rule, state="assumed"))
     return children
+
+
+def a_few(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
 def _headline(node: Node) -> str:
@@ -130,10 +145,10 @@ def _headline(node: Node) -> str:
 def _attempts(node: Node, verbose: bool) -> Iterator[str]:
     for rule, group in groupby(node.attempts, lambda attempt: attempt.rule):
         attempts = list(group)
-        plain = [attempt for attempt in attempts if attempt.outcome == "no such file"]
+        plain = [attempt for attempt in attempts if attempt.outcome == _ABSENT]
         if node.state == "missing" and len(plain) > 2 and not verbose:
-            yield f"tried {len(plain)} folders [{rule}]: no such file"
-            attempts = [attempt for attempt in attempts if attempt.outcome != "no such file"]
+            yield f"tried {len(plain)} folders [{rule}]: {_ABSENT}"
+            attempts = [attempt for attempt in attempts if attempt.outcome != _ABSENT]
         for attempt in attempts:
             if verbose or attempt.fault or node.state == "missing":
                 verb = "ignored" if attempt.ignored else "tried"

@@ -13,8 +13,8 @@ from contextlib import suppress
 
 from cudaward_doctor.binaries import Binary
 from cudaward_doctor.loaders.machine import Machine
-from cudaward_doctor.loaders.model import Candidate, Model
-from cudaward_doctor.loaders.tree import Fault, Node
+from cudaward_doctor.loaders.model import Model
+from cudaward_doctor.loaders.tree import Candidate, Node
 
 _API_SET = re.compile(r"(api|ext)-ms-.*")
 _PART_OF_WINDOWS = re.compile(
@@ -56,9 +56,6 @@ class Windows(Model):
     def aliases(self, node: Node) -> list[str]:
         return [os.path.basename(node.path or "")]
 
-    def passes_over(self, fault: Fault, binary: Binary | None) -> bool:
-        return fault.sign == "architecture" and bool(binary and binary.format == "pe")
-
     def is_system(self, node: Node) -> bool:
         return os.path.dirname(node.path or "") == self._system
 
@@ -88,10 +85,7 @@ class Windows(Model):
         if self.program:
             folders.append((str(self.program.path.parent), "folder of the program", ""))
         folders += [(folder, "added by its package", "") for folder in self.added_folders]
-        folders += [
-            (self._system, "system folder", ""),
-            (self.folder("C:/Windows"), "system folder", ""),
-        ]
+        folders += [(x, "system folder", "") for x in (self._system, self.folder("C:/Windows"))]
         unread = "Python 3.8 and later do not search it" * self.ignores_path
         if not unread:
             folders.append((self.machine.cwd, "working directory", ""))

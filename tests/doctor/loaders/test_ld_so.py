@@ -150,6 +150,21 @@ def test_pythons_symbols_are_checked_once_its_interpreter_is_known(root):
     assert finding.cause == "symbol-missing" and "another Python" in finding.summary
 
 
+def test_a_shim_is_not_taken_for_the_interpreter_that_it_starts(root):
+    root.add(TOP, elf(uses=["PyType_GetName"]))
+    for program in ("/usr/bin/env", "/usr/bin/python3"):
+        root.add(program, elf(program=True))
+    shim = root.add("/shims/python", b"#!/usr/bin/env bash\n")
+    script = root.add("/app/train", b"#!/usr/bin/python3\n")
+    assert root.causes(TOP, executable=shim) == []
+    assert root.causes(TOP, executable=script) == ["symbol-missing"]
+
+
+def test_a_program_that_is_not_there_is_an_error(root):
+    with pytest.raises(FileNotFoundError, match="no program /bin/pyhton"):
+        root.inspect(root.add(TOP, elf()), executable="/bin/pyhton")
+
+
 def test_a_stub_driver(root):
     root.add("/cuda/stubs/libcuda.so.1", elf("libcuda.so.1"))
     root.add(TOP, elf(None, ["libcuda.so.1"]))
