@@ -154,12 +154,12 @@ print(helper.pid, file=open("helper", "w"), flush=True)
 
 def test_watchers_and_popen_each_reap_their_own(tmp_path):
     with ExitStack() as stack:
-        patients = [
+        targets = [
             stack.enter_context(Target(tmp_path / str(n), ["sh", "-c", f"sleep 0.1; exit {n}"]))
             for n in range(4)
         ]
         others = [subprocess.Popen(["sh", "-c", f"exit {n}"]) for n in range(10, 14)]
-        assert [target.outcome().exit_status for target in patients] == [0, 1, 2, 3]
+        assert [target.outcome().exit_status for target in targets] == [0, 1, 2, 3]
     assert [other.wait() for other in others] == [10, 11, 12, 13]
 
 

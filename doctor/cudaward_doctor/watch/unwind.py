@@ -37,20 +37,10 @@ class _Image:
     index: int | None  # the address of .eh_frame_hdr
 
 
-@dataclass(frozen=True)
-class _Rules:
-    """How to get the caller's registers back, at one instruction."""
-
-    row: dict[Any, Any]
-    return_register: int
-    is_signal_frame: bool
-
-
 class Unwinder:
     def __init__(self, memory: Memory, cpu: Cpu) -> None:
         self._memory = memory
         self._cpu = cpu
-        self._rules: dict[int, _Rules] = {}
         # With the whole address space as its section, pyelftools' offsets are addresses.
         self._entries = CallFrameInfo(memory.stream, 0, 0, _STRUCTS, for_eh_frame=True)
 
@@ -72,10 +62,11 @@ class Unwinder:
                 yield Frame(pc, image.path, pc - image.bias, interrupted=interrupted)
             else:
                 yield Frame(pc, interrupted=interrupted)
-            if image and (rules := self._rules_at(image, instruction)):
-                general = self._caller_registers(rules, general)
-                pc = general.get(rules.return_register, 0) & self._cpu.address_mask
-                interrupted = rules.is_signal_frame
+            if image and image.index and (entry := self._entry_for(image.index, instruction)):
+                rows = [row for row in entry.get_decoded().table if row["pc"] <= instruction]
+                general = self._caller_registers(rows[-1], general)
+                pc = general.get(entry.cie["return_address_register"], 0) & self._cpu.address_mask
+                interrupted = b"S" in entry.cie["augmentation"]  # it is a signal's frame
             elif interrupted:
                 pc, general = self._undo_call(general)
                 interrupted = False
@@ -105,18 +96,8 @@ class Unwinder:
         indexes = (bias + part.address for part in segments if part.type == elf.PT_GNU_EH_FRAME)
         return _Image(mapping.path, bias, next(indexes, None))
 
-    def _rules_at(self, image: _Image, instruction: int) -> _Rules | None:
-        if instruction not in self._rules:
-            entry = image.index and self._entry_for(image.index, instruction)
-            if not entry:
-                return None
-            rows = [row for row in entry.get_decoded().table if row["pc"] <= instruction]
-            self._rules[instruction] = _Rules(
-                rows[-1], entry.cie["return_address_register"], b"S" in entry.cie["augmentation"]
-            )
-        return self._rules[instruction]
-
     def _entry_for(self, index: int, instruction: int) -> Any:
+        """pyelftools keeps each entry that it has parsed and decoded."""
         index_format, count = _INDEX_HEADER.unpack(self._memory.read(index, _INDEX_HEADER.size))
         if index_format != _INDEX_FORMAT:
             return None
@@ -131,14 +112,14 @@ class Unwinder:
         entry: Any = self._entries._parse_entry_at(index + pair(after - 1)[1])
         return entry if instruction < entry["initial_location"] + entry["address_range"] else None
 
-    def _caller_registers(self, rules: _Rules, general: dict[int, int]) -> dict[int, int]:
-        cfa_rule = rules.row["cfa"]
+    def _caller_registers(self, rules: dict[Any, Any], general: dict[int, int]) -> dict[int, int]:
+        cfa_rule = rules["cfa"]
         if cfa_rule.expr:
             cfa = self._evaluate(cfa_rule.expr, general)
         else:
             cfa = general[cfa_rule.reg] + cfa_rule.offset
         caller = {**general, self._cpu.stack_pointer: cfa}
-        for number, rule in rules.row.items():
+        for number, rule in rules.items():
             if not isinstance(rule, RegisterRule) or rule.type == RegisterRule.SAME_VALUE:
                 continue
             try:
