@@ -12,7 +12,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, islice
 from pathlib import Path
 
 from cudaward_doctor import first_calls, ranking
@@ -24,8 +23,8 @@ from cudaward_doctor.installed.places import OVERRIDE, Place, glob, toolkit_plac
 from cudaward_doctor.installed.surroundings import Surroundings
 from cudaward_doctor.load_failures import LoadFailure, finding_of
 from cudaward_doctor.releases import file_name
-from cudaward_doctor.sources import libraries
-from cudaward_doctor.toolkits import Toolkit
+from cudaward_doctor.sources import libraries, observed
+from cudaward_doctor.toolkits import Toolkit, host_of
 from cudaward_proto.report import Finding
 
 # What convolution needs of each major, in the order of loading.
@@ -44,23 +43,21 @@ _OLDEST_GPU_OF_NEW_RELEASES = (7, 5)
 
 def files_to_load(toolkit: Toolkit, surroundings: Surroundings) -> list[Path]:
     """cuDNN's parts, then the library that fronts them. Raises LoadFailure."""
-    pinned = bool(surroundings.env.get(OVERRIDE))
-    others = toolkit_places(surroundings, wheel_folders(surroundings))
-    places = list(islice(chain([toolkit.place], others), 1 if pinned else None))
+    pinned, host = bool(surroundings.env.get(OVERRIDE)), host_of(surroundings, toolkit.platform)
+    places = [toolkit.place]
+    places += () if pinned else toolkit_places(surroundings, wheel_folders(surroundings))
     faults = []
     fronts = (front for place in places for front in _fronts(place, toolkit))
     for front, major in dict.fromkeys(fronts):
         parts = [_part(front, name, major) for name in _PARTS[major]]
         parts += filter(os.path.lexists, (_part(front, name, major) for name in _LATER_PARTS))
-        fault = _damage([front, *parts], toolkit, surroundings)
-        fault = fault or _mismatch(front, major, toolkit, surroundings)
+        fault = _damage(host, toolkit, [front, *parts]) or _mismatch(host, toolkit, front, major)
         if fault is None:
             return [*parts, front]
         faults.append(finding_of(fault))
-    if not faults:
-        raise LoadFailure(finding_of(_absence(toolkit, places, surroundings)))
-    evidence = [*faults[0].evidence, *(f"Also: {fault.summary}" for fault in faults[1:])]
-    raise LoadFailure(replace(faults[0], evidence=evidence))
+    first, *others = faults or [finding_of(_absence(host, toolkit, places))]
+    also = (f"Also: {fault.summary}" for fault in others)
+    raise LoadFailure(replace(first, evidence=[*first.evidence, *also]))
 
 
 def from_status(
@@ -72,34 +69,23 @@ def from_status(
     surroundings: Surroundings,
 ) -> Finding:
     """For a call that failed as cuDNN started, on a GPU where the driver and cuBLAS work."""
-    fact = first_calls.status(_host(toolkit, surroundings), path, status_name, message)
-    verdict = ranking.read([fact])[0]
-    is_unsupported = verdict.cause.name == "gpu-unsupported"
-    if not is_unsupported and fact.weight is not Weight.SYMPTOM and verdict.cause.blames == "file":
+    host = host_of(surroundings, toolkit.platform)
+    fact = first_calls.status(host, path, status_name, message)
+    cause = ranking.read([fact])[0].cause
+    is_unsupported = cause.name == "gpu-unsupported"
+    if not is_unsupported and fact.weight is not Weight.SYMPTOM and cause.blames == "file":
         return finding_of(fact)
-    sign: SignName = "cudnn-refused"
-    if is_unsupported or (capability < _OLDEST_GPU_OF_NEW_RELEASES and not toolkit.release.is_old):
-        sign = "cudnn-unsupported"
-    fact = _fact(toolkit, surroundings, sign, path, [f"{path}: {message}"])
+    is_too_old = capability < _OLDEST_GPU_OF_NEW_RELEASES and not toolkit.release.is_old
+    sign: SignName = "cudnn-unsupported" if is_unsupported or is_too_old else "cudnn-refused"
+    fact = _fact(host, toolkit, sign, path, f"{path}: {message}")
     return finding_of(replace(fact, is_doubtful=not is_unsupported))
 
 
-def _host(toolkit: Toolkit, surroundings: Surroundings) -> Host:
-    return Host.of(surroundings, "macos" if toolkit.platform == "darwin" else "linux")
-
-
 def _fact(
-    toolkit: Toolkit,
-    around: Surroundings,
-    sign: SignName,
-    path: str,
-    evidence: list[str],
-    **fields: str,
-) -> Observed:
-    fields["cuda"] = str(toolkit.release)
-    return Observed(
-        _host(toolkit, around), Basis.PREDICTED, path, sign=sign, fields=fields, evidence=evidence
-    )
+    host: Host, toolkit: Toolkit, sign: SignName, path: str, *evidence: str, **fields: str
+) -> Fact:
+    cuda = str(toolkit.release)
+    return observed(host, Basis.PREDICTED, sign, path, *evidence, cuda=cuda, **fields)
 
 
 def _majors(toolkit: Toolkit) -> list[int]:
@@ -111,10 +97,9 @@ def _majors(toolkit: Toolkit) -> list[int]:
 
 def _fronts(place: Place, toolkit: Toolkit) -> Iterator[tuple[Path, int]]:
     for major in _majors(toolkit):
+        name = file_name("cudnn", str(major), toolkit.platform)
         for folder in place.existing():
-            name = file_name("cudnn", str(major), toolkit.platform)
-            for front in _spellings(folder, name)[:1]:
-                yield front, major
+            yield from ((front, major) for front in _spellings(folder, name)[:1])
 
 
 def _part(front: Path, name: str, major: int) -> Path:
@@ -126,30 +111,29 @@ def _spellings(folder: Path, soname: str) -> list[Path]:
     return glob(folder, soname) or glob(folder, f"{soname}.*")[::-1]
 
 
-def _damage(files: list[Path], toolkit: Toolkit, surroundings: Surroundings) -> Fact | None:
-    for file in files:
-        if copies.examine(file, surroundings).fault:
-            host = _host(toolkit, surroundings)
-            fact = libraries.missing(host, Basis.PREDICTED, str(file))
-            if isinstance(fact, Observed) or owner_of(file, surroundings):
-                return replace(fact, copies=[]) if isinstance(fact, NotFound) else fact
-            folder = host.seen(file.parent)
-            return _fact(
-                toolkit, surroundings, "no-cudnn-part", file.name, fact.evidence, folder=folder
-            )
-    return None
+def _damage(host: Host, toolkit: Toolkit, files: list[Path]) -> Fact | None:
+    assert host.disk
+    file = next((each for each in files if copies.examine(each, host.disk).fault), None)
+    if file is None:
+        return None
+    fact = libraries.missing(host, Basis.PREDICTED, str(file))
+    if isinstance(fact, Observed) or owner_of(file, host.disk):
+        return replace(fact, copies=[]) if isinstance(fact, NotFound) else fact
+    folder = host.seen(file.parent)
+    return _fact(host, toolkit, "no-cudnn-part", file.name, *fact.evidence, folder=folder)
 
 
-def _mismatch(front: Path, major: int, toolkit: Toolkit, surroundings: Surroundings) -> Fact | None:
+def _mismatch(host: Host, toolkit: Toolkit, front: Path, major: int) -> Fact | None:
+    assert host.disk
     if major not in _USER_OF_CUBLAS:  # 7 has all that it needs of CUDA linked in
         return None
     part = _part(front, _USER_OF_CUBLAS[major], major)
-    built_for = _cublas_major(surroundings.real(part))
+    built_for = _cublas_major(host.disk.real(part))
     if built_for in (None, toolkit.major):
         return None
     reason = f"was built for CUDA {built_for}, and the toolkit is CUDA {toolkit.major}"
     evidence = [f"{part.name} asks for libcublasLt.so.{built_for}.", f"The toolkit is {toolkit}."]
-    return _fact(toolkit, surroundings, "other-cudnn", str(front), evidence, reason=reason)
+    return _fact(host, toolkit, "other-cudnn", str(front), *evidence, reason=reason)
 
 
 def _cublas_major(path: Path) -> int | None:
@@ -166,18 +150,18 @@ def _cublas_major(path: Path) -> int | None:
     return None
 
 
-def _absence(toolkit: Toolkit, places: list[Place], surroundings: Surroundings) -> Fact:
+def _absence(host: Host, toolkit: Toolkit, places: list[Place]) -> Fact:
     majors = _majors(toolkit)
     soname = file_name("cudnn", str(majors[0]), toolkit.platform)
     searched = list(dict.fromkeys(str(folder) for place in places for folder in place.existing()))
-    fact = libraries.missing(_host(toolkit, surroundings), Basis.PREDICTED, soname, None, searched)
+    fact = libraries.missing(host, Basis.PREDICTED, soname, None, searched)
     cause = ranking.read([fact])[0].cause.name
-    if cause == "library-off-path" and surroundings.env.get(OVERRIDE):
-        return _fact(toolkit, surroundings, "pinned-out", soname, fact.evidence)
+    if cause == "library-off-path" and host.env.get(OVERRIDE):
+        return _fact(host, toolkit, "pinned-out", soname, *fact.evidence)
     if cause == "library-missing":
-        return _fact(toolkit, surroundings, "no-cudnn", soname, fact.evidence)
+        return _fact(host, toolkit, "no-cudnn", soname, *fact.evidence)
     if cause == "version-mismatch":
         usable = " or ".join(map(str, reversed(majors)))
         reason = f"is not the installed cuDNN. With CUDA {toolkit.release}, `nn` can use {usable}"
-        return _fact(toolkit, surroundings, "other-cudnn", soname, fact.evidence, reason=reason)
+        return _fact(host, toolkit, "other-cudnn", soname, *fact.evidence, reason=reason)
     return fact

@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cudaward_doctor.installed import names
-from cudaward_doctor.installed.places import OVERRIDE, Place, glob, system_place, toolkit_places
+from cudaward_doctor.installed.names import Version
+from cudaward_doctor.installed.places import OVERRIDE, Place, glob, toolkit_places
 from cudaward_doctor.installed.surroundings import Surroundings
 from cudaward_doctor.load_failures import LoadFailure, finding_of
 from cudaward_doctor.releases import (
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from cudaward_doctor.facts import Fact, SignName
     from cudaward_doctor.host import Host
 
-__all__ = ["OVERRIDE", "Toolkit", "choose", "driver_file", "search"]
+__all__ = ["OVERRIDE", "Toolkit", "builtins_of", "choose", "driver_file", "host_of", "search"]
 
 _ESSENTIAL = ("cudart", "cublas")
 _FIRST_CUBLAS_OF_10_2 = (10, 2, 2)
@@ -55,6 +56,10 @@ class Toolkit:
         version = (self.major,) if self.minor is None else (self.major, self.minor)
         return next(release for release in RELEASES if release.version == version)
 
+    @property
+    def is_whole(self) -> bool:
+        return all(map(self.find, _ESSENTIAL))
+
     def file_name(self, name: str) -> str:
         return file_name(name, self.release.in_name_of(name)[0], self.platform)
 
@@ -62,7 +67,7 @@ class Toolkit:
         versions, places = self.release.in_name_of(name), [self.place]
         is_apart = versions == ("10",) and name.startswith("cublas")
         if is_apart:  # the installers of 10.1 and 10.2 put cuBLAS among the system's
-            places.append(system_place(self.root))
+            places.append(Place("the system", (self.root,), ("usr/lib/*-linux-gnu", "usr/lib64")))
         found = (
             path
             for place in places
@@ -80,14 +85,18 @@ class Toolkit:
         path = self.find(name)
         if path is None:
             around = Surroundings(os.environ, None, (), self.root)
-            host = _host(around, self.platform, self.release.version, self.release.oldest_gpu)
+            host = host_of(around, self.platform, self.release.version, self.release.oldest_gpu)
             raise LoadFailure(finding_of(_absence(host, self, name, [str(self)])))
         needs = filter(self.find, () if self.release.is_old else _NEEDS.get(name, ()))
         before = [file for need in needs for file in self.files_to_load(need)]
-        return [*before, *self._companions(name, path)[-1:], path]
+        if name == "cublas":
+            before += glob(path.parent, self.file_name("cublasLt"))
+        elif name == "nvrtc":
+            before += builtins_of(path, self.platform)
+        return [*before, path]
 
     @property
-    def full_release(self) -> names.Version:
+    def full_release(self) -> Version:
         """Such as 12.1, by the name of NVRTC's builtins, of cuBLAS's file or of its wheel."""
         cublas = self.find("cublas")
         labels = [path.name for path in self.place.files(f"libnvrtc-builtins.so.{self.major}.*")]
@@ -97,17 +106,6 @@ class Toolkit:
         shown = (names.numbers(label)[:2] for label in labels)
         return next((x for x in shown if len(x) == 2 and x[0] == self.major), self.release.version)
 
-    def _companions(self, name: str, path: Path) -> list[Path]:
-        if name == "cublas":
-            version = self.release.in_name_of(name)[0]
-            return glob(path.parent, file_name("cublasLt", version, self.platform))
-        if name != "nvrtc":
-            return []
-        own = names.parse(path.name).version[:2]
-        # From 11.2 on, NVRTC's name stays the same for a major, and that of its builtins does not.
-        version = names.dotted(own) if own < (11, 2) else f"{self.major}.*"
-        return glob(path.parent, file_name("nvrtc-builtins", version, self.platform))
-
     def _owns(self, cublas: Path) -> bool:
         """Whether a cuBLAS 10 can serve. Only the file behind the link has the full version."""
         version = names.parse(os.path.realpath(cublas)).version
@@ -116,6 +114,13 @@ class Toolkit:
     def __str__(self) -> str:
         cublas = self.find("cublas")
         return f"{self.place.label} ({cublas.parent if cublas else self.place.roots[0]})"
+
+
+def builtins_of(nvrtc: Path, platform: str = sys.platform) -> list[Path]:
+    """From 11.2 on, NVRTC's name stays the same for a major, and that of its builtins does not."""
+    own = names.parse(nvrtc.name).version[:2]
+    version = names.dotted(own) if own < (11, 2) else f"{own[0]}.*"
+    return glob(nvrtc.parent, file_name("nvrtc-builtins", version, platform))[-1:]
 
 
 def choose(
@@ -128,56 +133,52 @@ def choose(
     platform: str = sys.platform,
 ) -> Toolkit:
     """Raises LoadFailure, with every place that was passed over and why."""
-    found = search(environment, wheel_folders, driver_version, capability, root, platform)
+    sites = tuple(str(folder.parent) for folder in wheel_folders)
+    surroundings = Surroundings(environment, None, sites, root)
+    found = search(surroundings, wheel_folders, driver_version, capability, platform)
     if isinstance(found, Toolkit):
         return found
     raise LoadFailure(finding_of(found))
 
 
 def search(
-    environment: Mapping[str, str],
+    surroundings: Surroundings,
     wheel_folders: Sequence[Path],
     driver_version: int,
     capability: Capability,
-    root: Path,
     platform: str = sys.platform,
 ) -> Toolkit | Fact:
     runnable = [r for r in RELEASES if r.suits_driver(driver_version) and r.suits_gpu(capability)]
-    sites = tuple(str(folder.parent) for folder in wheel_folders)
-    surroundings = Surroundings(environment, None, sites, root)
-    is_pinned = bool(environment.get(OVERRIDE))
+    limit = 1 if surroundings.env.get(OVERRIDE) else None
 
     def toolkit(place: Place, release: Release) -> Toolkit:
         major, *minor = release.version
-        return Toolkit(place, major, minor[0] if minor else None, platform, root)
-
-    def is_whole(place: Place, release: Release) -> bool:
-        return all(map(toolkit(place, release).find, _ESSENTIAL))
+        return Toolkit(place, major, minor[0] if minor else None, platform, surroundings.root)
 
     first = first_release_for((capability[0], 0))
     places, outdated = [], []
-    for place in islice(toolkit_places(surroundings, wheel_folders), 1 if is_pinned else None):
-        for release in (each for each in runnable if not each.is_old and is_whole(place, each)):
-            chosen = toolkit(place, release)
+    for place in islice(toolkit_places(surroundings, wheel_folders), limit):
+        recent = (toolkit(place, release) for release in runnable if not release.is_old)
+        for chosen in (each for each in recent if each.is_whole):
             # One that is older than the GPU can only compile its PTX, slowly and not all of it.
-            if first[:1] != release.version or not (chosen.major,) < chosen.full_release < first:
+            if first[:1] != (chosen.major,) or not (chosen.major,) < chosen.full_release < first:
                 return chosen
             outdated.append(chosen)
         places.append(place)
-    whole = [toolkit(place, r) for r in RELEASES for place in places if is_whole(place, r)]
+    everywhere = {release: [toolkit(place, release) for place in places] for release in RELEASES}
+    whole = [each for group in everywhere.values() for each in group if each.is_whole]
     if fitting := outdated or [each for each in whole if each.release in runnable]:
         return fitting[0]
     driver = driver_version // 1000, driver_version % 1000 // 10
-    host = _host(surroundings, platform, driver, capability)
-    candidates = [[toolkit(place, release) for place in places] for release in runnable]
-    return _why_not(host, whole, candidates, places, platform)
+    host = host_of(surroundings, platform, driver, capability)
+    return _why_not(host, whole, [everywhere[release] for release in runnable], places, platform)
 
 
-def _host(around: Surroundings, platform: str, driver: names.Version, gpu: Capability) -> Host:
+def host_of(around: Surroundings, platform: str, driver: Version = (), gpu: Version = ()) -> Host:
     from cudaward_doctor.host import Host
 
     host = Host.of(around, "macos" if platform == "darwin" else "linux")
-    host.driver_cuda, host.capability = driver, gpu
+    host.driver_cuda, host.capability = driver or host.driver_cuda, gpu
     return host
 
 
@@ -189,7 +190,8 @@ def _why_not(
     platform: str,
 ) -> Fact:
     """`whole` has the toolkits that cannot run, and `candidates` each release that could."""
-    from cudaward_doctor.facts import Basis, BuiltFor, Observed
+    from cudaward_doctor.facts import Basis, BuiltFor
+    from cudaward_doctor.sources import observed
 
     evidence = [_describe(place, platform) for place in places]
     if not candidates:
@@ -210,13 +212,10 @@ def _why_not(
         for place in places
     )
     oldest, newest = RELEASES[-1], RELEASES[0]
-    if unknown := [
-        v for pair in pairs for v in pair if v < oldest.version or v[:1] > newest.version
-    ]:
+    after_newest = (newest.version[0] + 1,)
+    if unknown := [v for pair in pairs for v in pair if not oldest.version <= v < after_newest]:
         fields = {"cuda": names.dotted(max(unknown)), "needed": f"{oldest} to {newest}"}
-        return Observed(
-            host, Basis.PREDICTED, library, sign="unknown-toolkit", fields=fields, evidence=evidence
-        )
+        return observed(host, Basis.PREDICTED, "unknown-toolkit", library, *evidence, **fields)
     return _absence(host, wanted, "cublas", evidence)
 
 
@@ -224,10 +223,8 @@ def _absence(host: Host, toolkit: Toolkit, name: str, evidence: list[str]) -> Fa
     from cudaward_doctor.facts import Basis, Observed
 
     file = toolkit.file_name(name)
-    fields = {
-        "cuda": str(toolkit.release),
-        "what": "cudart and cuBLAS" if name in _ESSENTIAL else file,
-    }
+    fields = {"cuda": str(toolkit.release)}
+    fields["what"] = "cudart and cuBLAS" if name in _ESSENTIAL else file
     sign: SignName = "no-solver" if name in _NEEDS else "no-toolkit"
     return Observed(host, Basis.PREDICTED, file, sign=sign, fields=fields, evidence=evidence)
 
@@ -238,18 +235,16 @@ def _stray(host: Host, tried: list[Toolkit]) -> Fact | None:
     from cudaward_doctor.sources import libraries
 
     searched = [str(folder) for toolkit in tried for folder in toolkit.place.existing()]
+    lacking = (name for name in _ESSENTIAL if not any(each.find(name) for each in tried))
     facts = []
-    for name in _ESSENTIAL:
-        if not any(toolkit.find(name) for toolkit in tried):
-            facts.append(
-                libraries.missing(host, Basis.PREDICTED, tried[0].file_name(name), None, searched)
-            )
-            if libraries.is_nowhere(facts[-1]) or libraries.is_only_in_another_version(facts[-1]):
-                return None
+    for file in map(tried[0].file_name, lacking):
+        facts.append(libraries.missing(host, Basis.PREDICTED, file, None, searched))
+        if not libraries.is_on_disk(facts[-1]):
+            return None
     return next(iter(facts), None)
 
 
-def _versions(place: Place, name: str, platform: str) -> list[names.Version]:
+def _versions(place: Place, name: str, platform: str) -> list[Version]:
     """Those in the file names, but for a fuller spelling of one that is there."""
     files = place.files(file_name(name, "*", platform))
     found = {names.parse(path.name).version for path in files} - {()}

@@ -16,12 +16,8 @@ from cudaward_doctor.installed import variables
 from cudaward_doctor.installed.places import glob
 
 # Only wheels, since building runs a package's own code, for minutes.
-_OPTIONS = (
-    "--only-binary=:all:",
-    "--disable-pip-version-check",
-    "--no-input",
-    "--progress-bar=off",
-)
+_ONLY_WHEELS = "--only-binary=:all:"
+_QUIETLY = ("--disable-pip-version-check", "--no-input", "--progress-bar=off")
 _FLAGS = ("--upgrade", "--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation")
 
 
@@ -41,11 +37,8 @@ def install(
     index = arguments[arguments.index("--index-url") :][:2] if "--index-url" in arguments else []
     wanted = [word for word in arguments if word not in (*_FLAGS, *index)]
     python = host.disk.python or sys.executable
-    pip = (
-        [python, "-m", "pip"]
-        if "pip" in host.packages
-        else [sys.executable, "-m", "pip", "--python", python]
-    )
+    has_pip = "pip" in host.packages
+    pip = [python, "-m", "pip"] if has_pip else [sys.executable, "-m", "pip", "--python", python]
     alone = "--no-deps" in arguments
     needs = "" if alone else ", and what that needs,"
     announce(f"Downloading {' '.join(wanted)}{needs} into a temporary folder, to try the fix")
@@ -57,11 +50,8 @@ def install(
         if not (wanted := [f"{each['name']}=={each['version']}" for each in added]):
             raise NotInstalled("pip would install nothing.")
         announce(f"That is {' '.join(wanted)}")
-    _run(
-        [*pip, "install", "--no-deps", "--no-compile", "--target", str(site), *index, *wanted],
-        env,
-        announce,
-    )
+    aside = ("--no-deps", "--no-compile", "--target", str(site))
+    _run([*pip, "install", *aside, *index, *wanted], env, announce)
     return _ahead_of_the_users(group, site, env)
 
 
@@ -85,7 +75,7 @@ def _run(command: list[str], env: Mapping[str, str], announce: Callable[[str], N
     # What breaks the user's program must not break pip.
     quiet = variables.applied({**env, "PYTHONDONTWRITEBYTECODE": "1"}, {"LD_PRELOAD": None})
     with subprocess.Popen(
-        [*command, *_OPTIONS],
+        [*command, _ONLY_WHEELS, *_QUIETLY],
         env=quiet,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -110,9 +100,8 @@ def _ahead_of_the_users(
 ) -> variables.Changes:
     host, proposal = group[0].fact.host, group[0].proposal
     assert host.disk
-    new_folders = [
-        path for path in glob(site, "*/*/lib") + glob(site, "*/lib") if path.parent.name != "torch"
-    ]
+    found = glob(site, "*/*/lib") + glob(site, "*/lib")
+    new_folders = [folder for folder in found if folder.parent.name != "torch"]
     # A wheel finds NVIDIA's by a path from its own folder, and `nvidia` must stay one package.
     for theirs in (each for own in host.disk.sites for each in glob(own, "nvidia/*")):
         if not os.path.lexists(ours := site / "nvidia" / theirs.name):

@@ -67,11 +67,8 @@ class Trier:
         proposal = verdict.proposal
         if proposal.kind == "install":
             return bool(self.announce and proposal.install)
-        return bool(
-            proposal.link
-            or proposal.import_first
-            or (proposal.kind == "variables" and proposal.env)
-        )
+        sets_variables = proposal.kind == "variables" and proposal.env
+        return bool(proposal.link or proposal.import_first or sets_variables)
 
     def _try(self, group: list[Verdict]) -> list[Verdict]:
         first, proposal = group[0], group[0].proposal
@@ -83,7 +80,7 @@ class Trier:
         else:
             with tempfile.TemporaryDirectory(prefix="cudaward-") as folder:
                 if proposal.link:
-                    return [self._try_link(each, folder, *proposal.link) for each in group[:1]]
+                    return [self._try_link(first, folder, *proposal.link)]
                 assert self.announce
                 self.progress("Waiting for pip")
                 try:
@@ -124,11 +121,8 @@ class Trier:
         self.progress(f"Trying again with a temporary link called {name}")
         os.symlink(target, os.path.join(folder, name))
         after = self.rerun(with_entry(self.env, verdict.fact.host.variable, folder), None)
-        result = (
-            "it runs."
-            if _is_cured(verdict, after)
-            else f"it still fails: {after.verdicts[0].summary}"
-        )
+        is_cured = _is_cured(verdict, after)
+        result = "it runs." if is_cured else f"it still fails: {after.verdicts[0].summary}"
         return _noted(verdict, f"Tried: with such a link in a temporary folder, {result}")
 
 
@@ -155,13 +149,10 @@ def _judged(verdict: Verdict, after: Rerun) -> Verdict | None:
     left = after.verdicts[0]
     if verdict.cause.name == "device-hidden" and left.cause.name in _NO_GPU:
         return left  # there was nothing to hide
-    is_left = any(
-        each.identity in (verdict.identity, (verdict.cause.name, "")) for each in after.verdicts
-    )
-    if not is_left and not verdict.is_guess:
-        return _noted(
-            verdict, f"Tried: the fix below clears this fault, and leaves another: {left.summary}"
-        )
+    own = (verdict.identity, (verdict.cause.name, ""))
+    if not verdict.is_guess and not any(each.identity in own for each in after.verdicts):
+        note = f"Tried: the fix below clears this fault, and leaves another: {left.summary}"
+        return _noted(verdict, note)
     if verdict.proposal.otherwise is None and verdict.is_guess:
         return None
     no_other = advise("The one fix that is known was tried, and did not help. See the evidence.")

@@ -10,5 +10,6 @@ catalog        libraries, and the packages that provide them
 distributions  Python packages: their files and their requirements
 owners         which package put a file there
 builds         the CUDA that each framework was built for, from the rows of `frameworks`
+commands       runs a program that should answer quickly
 compilers      nvcc and its host compiler, which are run
 """

@@ -5,16 +5,14 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from cudaward_doctor.installed import commands
 from cudaward_doctor.installed.names import Version, numbers
 from cudaward_doctor.installed.places import glob, toolkit_homes, wheel_folders
 from cudaward_doctor.installed.surroundings import Surroundings
@@ -112,10 +110,8 @@ def _alternatives(
     compiler: Compiler, surroundings: Surroundings
 ) -> Iterator[tuple[str, dict[str, str]]]:
     if compiler.is_apple:
-        xcodes = glob(surroundings.root, "Applications/Xcode*.app")
-        for xcode in reversed(xcodes):
-            change = {"DEVELOPER_DIR": str(xcode / "Contents/Developer")}
-            yield xcode.name, change
+        for xcode in reversed(glob(surroundings.root, "Applications/Xcode*.app")):
+            yield xcode.name, {"DEVELOPER_DIR": str(xcode / "Contents/Developer")}
         return
     programs = (file for folder in surroundings.folders_in("PATH") for file in glob(folder, "*++*"))
     others = {file.resolve(): file for file in programs if _OTHER_COMPILERS.fullmatch(file.name)}
@@ -136,9 +132,8 @@ def offered_gcc(newest: str, surroundings: Surroundings) -> str | None:
     """Each release of a system has only a few. apt is asked which."""
     listing = _run(["apt-cache", "search", "--names-only", r"^g\+\+-[0-9.]+$"], surroundings.env)[1]
     offered = re.findall(r"(?m)^g\+\+-[\d.]+(?= )", listing)
-    return max(
-        (each for each in offered if numbers(each) <= numbers(newest)), key=numbers, default=None
-    )
+    accepted = (each for each in offered if numbers(each) <= numbers(newest))
+    return max(accepted, key=numbers, default=None)
 
 
 def _newest(table: Mapping[Version, str], release: Version) -> str | None:
@@ -171,25 +166,4 @@ def _complaint(nvcc: str, env: Mapping[str, str]) -> str | None:
 
 
 def _run(command: Sequence[str], env: Mapping[str, str]) -> tuple[int | None, str]:
-    try:
-        process = subprocess.Popen(
-            command,
-            env={"PATH": os.defpath, **env, "LC_ALL": "C"},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            start_new_session=True,  # so that the programs that nvcc runs can be ended with it
-        )
-    except OSError as error:
-        return None, str(error)
-    with process:
-        try:
-            output, _ = process.communicate(timeout=_SECONDS)
-        except subprocess.TimeoutExpired:
-            return None, f"it did not finish in {_SECONDS} s"
-        finally:
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-    return process.returncode, output
+    return commands.run(command, {**env, "LC_ALL": "C"}, _SECONDS)

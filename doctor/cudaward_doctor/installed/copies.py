@@ -32,6 +32,7 @@ class Copy:
     fault: str | None = None  # "dangling", "unreadable" or "corrupt"
     detail: str = ""  # of the fault
     is_stub: bool = False
+    needs: tuple[str, ...] = ()
 
     @property
     def name(self) -> LibraryName:
@@ -55,9 +56,7 @@ class Copy:
 def copies_of(name: str, surroundings: Surroundings, also: Iterable[Path] = ()) -> list[Copy]:
     """`name` is a file name, a path or a stem such as "cudart". Each link is a copy of its own."""
     wanted = names.parse(name)
-    return _search(
-        lambda found: found.stem == wanted.stem, surroundings, wanted.format, also, wanted.file
-    )
+    return _search(lambda found: found.stem == wanted.stem, surroundings, wanted, also)
 
 
 def sound_copies(name: str, surroundings: Surroundings) -> list[Copy]:
@@ -72,7 +71,7 @@ def cuda_copies(surroundings: Surroundings) -> list[Copy]:
     def is_wanted(name: LibraryName) -> bool:
         return name.stem in ("cuda", "nvidia-ml") or catalog.component_of(name) is not None
 
-    return _search(is_wanted, surroundings, None, (), None)
+    return _search(is_wanted, surroundings)
 
 
 def examine(path: Path, surroundings: Surroundings, place: str = "") -> Copy:
@@ -98,24 +97,25 @@ def examine(path: Path, surroundings: Surroundings, place: str = "") -> Copy:
         fault="corrupt" if binary.truncated else None,
         detail="it is cut short" if binary.truncated else "",
         is_stub=_is_stub(real),
+        needs=binary.needs,
     )
 
 
 def _search(
     is_wanted: Callable[[LibraryName], bool],
     surroundings: Surroundings,
-    kind: str | None,
-    also: Iterable[Path],
-    exactly: str | None,
+    sought: LibraryName | None = None,
+    also: Iterable[Path] = (),
 ) -> list[Copy]:
     given = ((folder, "the search path") for folder in also)
+    usual = places.library_folders(surroundings, sought.format if sought else None)
     copies: dict[Path, Copy] = {}
-    for folder, place in chain(given, places.library_folders(surroundings, kind)):
-        here = folder if surroundings.is_this_machine else surroundings.real(folder)
+    for folder, place in chain(given, usual):
+        here = surroundings.openable(folder)
         try:
             files = sorted(filter(_LIBRARY_FILE.search, os.listdir(here)))
         except OSError:  # a folder may let us in and not let us list it
-            files = [exactly] if exactly and os.path.lexists(here / exactly) else []
+            files = [sought.file] if sought and os.path.lexists(here / sought.file) else []
         for file in (x for x in files if (name := names.parse(x)).format and is_wanted(name)):
             if (real := surroundings.real(folder) / file) not in copies:
                 copies[real] = examine(folder / file, surroundings, place)
@@ -127,7 +127,6 @@ def _is_stub(path: Path) -> bool:
         return True
     with suppress(OSError):
         if path.name.startswith("libcuda.") and path.stat().st_size < _LARGEST_STUB:
-            return (
-                len(set(re.findall(rb"\0(cu[A-Z]\w+)", path.read_bytes()))) > _FEWEST_STUB_FUNCTIONS
-            )
+            functions = set(re.findall(rb"\0(cu[A-Z]\w+)", path.read_bytes()))
+            return len(functions) > _FEWEST_STUB_FUNCTIONS
     return False

@@ -47,10 +47,9 @@ class Distribution:
     def _rows(self, holding: str = "") -> Iterator[list[str]]:
         """Each has a path, a hash and a size, of which the last two may be empty."""
         lines = self._record.splitlines() if holding in self._record else ()
+        rows = csv.reader(line for line in lines if holding in line)
         with suppress(csv.Error):
-            yield from (
-                row for row in csv.reader(x for x in lines if holding in x) if len(row) == 3
-            )
+            yield from (row for row in rows if len(row) == 3)
 
     def _row(self, path: Path) -> list[str] | None:
         relative = os.path.relpath(path, self.site)
@@ -61,8 +60,7 @@ class Distribution:
 
     def has_module(self, module: str) -> bool:
         start = module.replace(".", "/")
-        own = re.compile(rf"{re.escape(start)}[/.]")
-        return any(own.match(row[0]) for row in self._rows(start))
+        return any(row[0].startswith((f"{start}/", f"{start}.")) for row in self._rows(start))
 
     @cached_property
     def code(self) -> list[str]:
@@ -94,7 +92,7 @@ class Distribution:
                 with suppress(ValueError):
                     requirement = Requirement(line)
                     if not requirement.marker or requirement.marker.evaluate(markers):
-                        requirement.name = normalised(requirement.name)
+                        requirement.name = _normalised(requirement.name)
                         found.append(requirement)
         return found
 
@@ -102,7 +100,7 @@ class Distribution:
         return f"{self.name} {self.version}"
 
 
-def normalised(name: str) -> str:
+def _normalised(name: str) -> str:
     from packaging.utils import canonicalize_name
 
     return canonicalize_name(name)
@@ -110,10 +108,11 @@ def normalised(name: str) -> str:
 
 def distributions(site: Path) -> list[Distribution]:
     """Of two with one name, as an interrupted upgrade leaves, the newer."""
-    found = {}
-    for folder in sorted(glob(site, "*-*.*-info"), key=lambda each: each.lstat().st_mtime_ns):
+    # pip renames what it is about to delete, as in ~orch-2.4.0.dist-info, and may leave it there.
+    found, folders = {}, glob(site, "[!~]*-*.*-info")
+    for folder in sorted(folders, key=lambda each: each.lstat().st_mtime_ns):
         name, version, *_ = (*folder.stem.split("-"), "")
-        found[normalised(name)] = Distribution(normalised(name), version, folder)
+        found[_normalised(name)] = Distribution(_normalised(name), version, folder)
     return sorted(found.values(), key=str)
 
 

@@ -6,13 +6,12 @@ import json
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from cudaward_doctor.installed import commands
 from cudaward_doctor.installed.distributions import claimants
 from cudaward_doctor.installed.places import glob
 from cudaward_doctor.installed.surroundings import Surroundings, read_text
@@ -61,13 +60,12 @@ def _conda_owners(path: Path, surroundings: Surroundings) -> Iterator[Package]:
 
 def _dpkg_owners(path: Path, surroundings: Surroundings) -> Iterator[Package]:
     database, seen = surroundings.root / "var/lib/dpkg", surroundings.as_seen(path)
-    if not seen.startswith(("/usr/", "/lib", "/opt/", "/bin/")):
+    lists = database / "info"
+    if not (seen.startswith(("/usr/", "/lib", "/opt/", "/bin/")) and os.path.isdir(lists)):
         return
     # Where /lib is a link to /usr/lib, a package may list either.
     entries = [f"\n{spelling}\n" for spelling in (seen, f"/usr{seen}", seen.removeprefix("/usr"))]
-    if not os.path.isdir(database / "info"):
-        return
-    for name, listing in _dpkg_lists(database / "info", os.path.getmtime(database / "info")):
+    for name, listing in _dpkg_lists(lists, os.path.getmtime(lists)):
         if any(entry in listing for entry in entries):
             stanza = rf"(?m)^Package: {re.escape(name)}\n(?:.+\n)*?Version: (.*)"
             version = re.search(stanza, read_text(database / "status"))
@@ -81,13 +79,8 @@ def _dpkg_lists(folder: Path, changed: float) -> list[tuple[str, str]]:
 
 
 def _rpm_owners(path: Path, surroundings: Surroundings) -> Iterator[Package]:
-    rpm = shutil.which("rpm", path=os.defpath)
-    if rpm is None or not surroundings.is_this_machine:
-        return
-    question = [rpm, "-qf", "--queryformat", r"%{NAME} %{VERSION}\n", str(path)]
-    with suppress(OSError, ValueError, subprocess.SubprocessError):
-        answer = subprocess.run(
-            question, env={}, capture_output=True, text=True, timeout=_ASK_SECONDS, check=True
-        )
-        name, version = answer.stdout.split()[:2]
-        yield Package(name, version, "rpm")
+    if surroundings.is_this_machine and (rpm := shutil.which("rpm", path=os.defpath)):
+        question = [rpm, "-qf", "--queryformat", r"%{NAME} %{VERSION}\n", str(path)]
+        status, answer = commands.run(question, {}, _ASK_SECONDS, with_stderr=False)
+        if status == 0 and (owner := re.match(r"(\S+) (\S+)", answer)):
+            yield Package(owner[1], owner[2], "rpm")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import os
 import re
 import shutil
@@ -10,7 +9,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from glob import iglob
+from itertools import product
 from pathlib import Path
 from stat import S_ISDIR
 
@@ -61,7 +61,6 @@ _PART = re.compile(
     re.IGNORECASE,
 )
 _UNREWARDING = re.compile(r"\..*|__pycache__|include|share|node_modules|python\d.*|.*-info")
-_WILDCARD = re.compile(r"[*?[]")
 _WALK_DEPTH = 3
 _WALK_FOLDERS = 400
 
@@ -73,12 +72,8 @@ class Place:
     folders: tuple[str, ...] = (".",)  # patterns under each root
 
     def existing(self) -> list[Path]:
-        return [
-            folder
-            for root in self.roots
-            for pattern in self.folders
-            for folder in glob(root, pattern)
-        ]
+        pairs = product(self.roots, self.folders)
+        return [folder for root, pattern in pairs for folder in glob(root, pattern)]
 
     def files(self, pattern: str) -> list[Path]:
         found = (path for folder in self.existing() for path in glob(folder, pattern))
@@ -87,7 +82,6 @@ class Place:
 
 def toolkit_places(surroundings: Surroundings, wheel_folders: Iterable[Path]) -> Iterator[Place]:
     """Where a whole toolkit may be, best first. `wheel_folders` are the `nvidia` packages."""
-    root = surroundings.root
     if override := surroundings.env.get(OVERRIDE):
         yield Place(OVERRIDE, (surroundings.on_disk(override),), (*_TOOLKIT_FOLDERS, "*/lib"))
     # Wheels in several folders of one sys.path are one installation.
@@ -101,18 +95,10 @@ def toolkit_places(surroundings: Surroundings, wheel_folders: Iterable[Path]) ->
             yield Place(name, (folder,))
         if len(on_path) > 1:  # cluster modules put cudart and cuBLAS in folders of their own
             yield Place(name, tuple(on_path))
-    for folder in _system_toolkits(root):
-        yield Place(
-            "the system",
-            (folder if root == Path("/") else surroundings.real(folder),),
-            _TOOLKIT_FOLDERS,
-        )
+    for folder in _system_toolkits(surroundings.root):
+        yield Place("the system", (surroundings.openable(folder),), _TOOLKIT_FOLDERS)
     for folder in _cached_folders(surroundings):
         yield Place("ld.so's cache", (folder,))
-
-
-def system_place(root: Path) -> Place:
-    return Place("the system", (root,), ("usr/lib/*-linux-gnu", "usr/lib64"))
 
 
 def wheel_folders(surroundings: Surroundings) -> list[Path]:
@@ -139,7 +125,7 @@ def library_folders(surroundings: Surroundings, kind: str | None) -> Iterator[tu
     seen = set()
     for place in _all_places(surroundings, kind):
         for folder in place.existing():
-            folder = folder if surroundings.is_this_machine else surroundings.real(folder)
+            folder = surroundings.openable(folder)
             try:
                 status = os.stat(folder)
             except OSError:
@@ -151,21 +137,8 @@ def library_folders(surroundings: Surroundings, kind: str | None) -> Iterator[tu
 
 def glob(folder: Path, pattern: str) -> list[Path]:
     """In version order; no `**`. A link counts even if it leads nowhere, as under another root."""
-    found, parts = [os.fspath(folder)], pattern.split("/")
-    for depth, part in enumerate(parts, 1):  # Path.glob takes several times as long
-        found = [path for each in found for path in _matches(each, part, depth < len(parts))]
-    return sorted(map(Path, sorted(found)), key=lambda path: numbers(path.name))
-
-
-def _matches(folder: str, pattern: str, only_folders: bool) -> list[str]:
-    if not _WILDCARD.search(pattern):
-        return [path] if os.path.lexists(path := os.path.join(folder, pattern)) else []
-    try:
-        with os.scandir(folder) as entries:
-            names = [x.name for x in entries if not only_folders or x.is_symlink() or x.is_dir()]
-    except OSError:
-        return []
-    return [os.path.join(folder, name) for name in fnmatch.filter(names, pattern)]
+    found = sorted(iglob(pattern, root_dir=folder))  # Path.glob takes several times as long
+    return sorted((folder / each for each in found), key=lambda path: numbers(path.name))
 
 
 def _all_places(surroundings: Surroundings, kind: str | None) -> Iterator[Place]:
@@ -246,19 +219,14 @@ def _walk(start: Path) -> tuple[Path, ...]:
     """The nearest folders under `start`, but for other environments and other projects."""
     # A project inside a project is one that it has vendored.
     is_stranger = is_environment if _is_project(start) else _is_project
-
-    def breadth_first() -> Iterator[Path]:
-        waiting = deque([(start, 0)])
-        while waiting:
-            folder, depth = waiting.popleft()
-            if depth and is_stranger(folder):
-                continue
-            yield folder
-            if depth < _WALK_DEPTH:
-                with suppress(OSError), os.scandir(folder) as entries:
-                    names = sorted(e.name for e in entries if e.is_dir(follow_symlinks=False))
-                    waiting += [
-                        (folder / n, depth + 1) for n in names if not _UNREWARDING.fullmatch(n)
-                    ]
-
-    return tuple(islice(breadth_first(), _WALK_FOLDERS))
+    found, waiting = list[Path](), deque([(start, 0)])
+    while waiting and len(found) < _WALK_FOLDERS:
+        folder, depth = waiting.popleft()
+        if depth and is_stranger(folder):
+            continue
+        found.append(folder)
+        if depth < _WALK_DEPTH:
+            with suppress(OSError), os.scandir(folder) as entries:
+                names = sorted(e.name for e in entries if e.is_dir(follow_symlinks=False))
+                waiting += [(folder / n, depth + 1) for n in names if not _UNREWARDING.fullmatch(n)]
+    return tuple(found)

@@ -105,20 +105,14 @@ class Search:
         if not is_exact and (copy.name.is_private or self.wanted.is_private):
             why = "a wheel's renamed copy and any other cannot stand for each other"
             return Miss.IRRELEVANT, why
-        if not is_exact and _needs(copy, self.file):
+        # A wrapper is often named after what it wraps.
+        if not is_exact and self.file in map(os.path.basename, copy.needs):
             return Miss.IRRELEVANT, f"it needs {self.file} itself"
         if not _is_compatible(self.wanted, copy, is_exact):
             return Miss.VERSION, f"it is version {copy.version}"
         if not is_exact:
             return Miss.MISNAMED, f"it is not called {self.file}"
         return Miss.OFF_PATH, "it is there now" if was_searched else "its folder is not searched"
-
-
-def _needs(copy: Copy, file: str) -> bool:
-    """A wrapper is often named after what it wraps."""
-    with suppress(OSError, BadBinary):
-        return file in map(os.path.basename, read_binary(copy.real).needs)
-    return False
 
 
 def _is_compatible(wanted: LibraryName, copy: Copy, is_exact: bool) -> bool:

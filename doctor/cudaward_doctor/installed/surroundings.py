@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -13,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from cudaward_doctor.installed import commands
 from cudaward_doctor.installed.variables import entries
 
 _SITE_NAMES = ("site-packages", "dist-packages")
@@ -53,6 +52,10 @@ class Surroundings:
         if self.is_this_machine:
             return Path(os.path.realpath(path))
         return Path(real_under(str(self.root.absolute()), str(self.on_disk(path))))
+
+    def openable(self, path: Path) -> Path:
+        """Our system would follow a link out of another `root`."""
+        return path if self.is_this_machine else self.real(path)
 
     def folders_in(self, variable: str) -> list[Path]:
         return [self.on_disk(entry) for entry in entries(self.env, variable)]
@@ -148,14 +151,7 @@ def prefix_of(site: Path) -> Path | None:
 def _ask(python: str, env: Mapping[str, str]) -> list[str] | None:
     # What breaks the user's program must not break this question.
     quiet = {name: value for name, value in env.items() if name not in ("LD_PRELOAD", "LD_DEBUG")}
-    with suppress(OSError, ValueError, IndexError, subprocess.SubprocessError):
-        answer = subprocess.run(
-            [python, "-B", "-c", _PRINT_PATH],
-            env=quiet,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_ASK_SECONDS,
-        )
-        path = json.loads(answer.stdout.splitlines()[-1])
-        return [str(entry) for entry in path] if isinstance(path, list) else None
+    path = commands.json_from([python, "-B", "-c", _PRINT_PATH], quiet, _ASK_SECONDS)
+    if isinstance(path, list):
+        return [str(entry) for entry in path]
     return sys.path[1:] if python == sys.executable else None

@@ -25,8 +25,8 @@ from dataclasses import replace
 
 from cudaward_doctor.facts import Basis, Fact, Weight
 from cudaward_doctor.replay.diagnosis import Diagnosis, diagnose
-from cudaward_doctor.replay.run import Run
-from cudaward_doctor.replay.target import Notes, Target, own_stdin
+from cudaward_doctor.replay.run import Notes, Run
+from cudaward_doctor.replay.target import Target, own_stdin, with_crash_reports
 from cudaward_doctor.watch import Outcome
 from cudaward_proto.report import Report
 
@@ -34,9 +34,8 @@ __all__ = ["analyse_death", "deepen", "is_module_name", "replay_command", "repla
 
 Progress = Callable[[str], None]
 
-# How long a Mac is given to write its crash report. For a worker a client is waiting, and the
-# daemon gives the whole analysis ten seconds.
-_REPORT_SECONDS, _WORKERS_REPORT_SECONDS = 10.0, 3.0
+# For a Mac's crash report. A client is waiting, and the daemon gives the analysis ten seconds.
+_WORKERS_REPORT_SECONDS = 3.0
 
 
 def _silent(step: str) -> None:
@@ -65,7 +64,7 @@ def replay_import(
         raise ValueError(f"{bad[0]!r} is not the name of a module")
     target = Target((python or sys.executable,), env, os.fspath(cwd), timeout, tuple(modules))
     progress(f"Importing {', '.join(modules)}")
-    diagnosis = _examine(target)
+    diagnosis = diagnose(target.run())
     if not diagnosis.run.notes.sys_path and diagnosis.process is None:
         raise OSError(errno.ENOEXEC, "not a Python interpreter", python)
     return _tried(diagnosis, target, progress, announce).report()
@@ -90,14 +89,14 @@ def replay_command(
         raise ValueError("there is no command to run")
     target = Target(tuple(command), env, os.fspath(cwd), timeout)
     progress(f"Running {shlex.join(command)}")
-    diagnosis = _diagnose(target, *target.run(stdin=own_stdin(), echo=echo, may_outlive=True))
+    diagnosis = diagnose(target.run(stdin=own_stdin(), echo=echo, may_outlive=True))
     return (_tried(diagnosis, target, progress, announce) if try_fixes else diagnosis).report()
 
 
 def analyse_death(outcome: Outcome, env: Mapping[str, str], sys_path: Sequence[str]) -> list[Fact]:
     """The facts behind the death of one of our own processes. Nothing is rerun or probed."""
-    outcome = _with_crash_reports(outcome, _REPORT_SECONDS)
-    verdicts = diagnose(Run(outcome, Notes(tuple(sys_path)), env, may_probe=False)).verdicts
+    run = Run(with_crash_reports(outcome), Notes(tuple(sys_path)), env, may_probe=False)
+    verdicts = diagnose(run).verdicts
     return list(dict.fromkeys(each.fact for each in verdicts if each.weight <= Weight.SUSPECT))
 
 
@@ -110,15 +109,9 @@ def deepen(
     # A worker that gave its own diagnosis was killed afterwards, which says nothing.
     own_account = "\n".join(line for each in report.findings for line in each.evidence)
     if report.crash is None:
-        outcome = replace(
-            outcome,
-            signal=None,
-            exit_status=1,
-            from_outside=False,
-            output=own_account,
-            output_is_old=False,
-        )
-    outcome = _with_crash_reports(outcome, _WORKERS_REPORT_SECONDS)
+        outcome = replace(outcome, signal=None, exit_status=1, from_outside=False)
+        outcome = replace(outcome, output=own_account, output_is_old=False)
+    outcome = with_crash_reports(outcome, _WORKERS_REPORT_SECONDS)
     diagnosis = diagnose(Run(outcome, Notes(tuple(sys_path)), env, may_probe=False))
     surest = Weight.SUSPECT if report.crash else Weight.ERROR
     deeper = [each for each in diagnosis.verdicts if each.weight <= surest]
@@ -132,15 +125,12 @@ def deepen(
 
         loading = report.findings[0].cause != "crash" or crashes.importing(outcome)
         fuller = crashes.explain_death(outcome, step=report.step, loading=loading)
-        report = (
-            fuller if fuller.crash and fuller.crash.library else replace(report, crash=fuller.crash)
-        )
+        has_culprit = fuller.crash and fuller.crash.library
+        report = fuller if has_culprit else replace(report, crash=fuller.crash)
     findings = replace(diagnosis, verdicts=deeper).report().findings
     causes = {finding.cause for finding in findings}
-    symptoms = [
-        x for x in report.findings if (report.crash or not deeper) and x.cause not in causes
-    ]
-    return replace(report, findings=findings + symptoms)
+    symptoms = report.findings if report.crash or not deeper else []
+    return replace(report, findings=findings + [x for x in symptoms if x.cause not in causes])
 
 
 def _tried(
@@ -150,21 +140,4 @@ def _tried(
         return diagnosis
     from cudaward_doctor.replay.reruns import with_fixes_tried
 
-    return with_fixes_tried(diagnosis, target, _examine, progress, announce)
-
-
-def _examine(target: Target) -> Diagnosis:
-    return _diagnose(target, *target.run())
-
-
-def _diagnose(target: Target, outcome: Outcome, notes: Notes) -> Diagnosis:
-    outcome = _with_crash_reports(outcome, _REPORT_SECONDS)
-    return diagnose(Run(outcome, notes, target.env, target.modules))
-
-
-def _with_crash_reports(outcome: Outcome, seconds: float) -> Outcome:
-    if sys.platform != "darwin":
-        return outcome
-    from cudaward_doctor.replay import mac
-
-    return mac.with_crash_reports(outcome, seconds)
+    return with_fixes_tried(diagnosis, target, progress, announce)

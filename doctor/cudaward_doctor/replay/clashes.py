@@ -11,7 +11,13 @@ from pathlib import Path
 from cudaward_doctor.facts import Basis, Clash, Weight
 from cudaward_doctor.installed.surroundings import read_text
 from cudaward_doctor.replay.files import dependencies, exports
-from cudaward_doctor.replay.run import Run, extension_module, loaded_by, top_level
+from cudaward_doctor.replay.run import (
+    Run,
+    extension_module,
+    loaded_by,
+    suspects_on_stack,
+    top_level,
+)
 from cudaward_doctor.watch.records import Outcome, can_be_culprit
 
 # What the linker and the C++ standard library put into everything.
@@ -27,33 +33,27 @@ _EXAMPLES = 3
 
 
 def suspects(run: Run, process: Outcome) -> Iterator[Clash]:
-    on_stack = [frame.suspect for frame in process.stacks.native_stack]
+    on_stack = suspects_on_stack(process)
     newest = (path for load in reversed(process.loads) if load.asked for path in load.mapped)
-    latest = [*on_stack, process.being_loaded] if any(on_stack) else list(newest)
+    latest = [*on_stack, process.being_loaded] if on_stack else list(newest)
     victims = dict.fromkeys(path for path in latest if path and can_be_culprit(path))
     for victim in list(victims)[:_MOST_VICTIMS]:
-        if clash := _clash(process, victim, has_stack=any(on_stack)):
+        if clash := _clash(process, victim, has_stack=bool(on_stack)):
             yield _fact(run, process, victim, *clash)
             return
 
 
 def _clash(process: Outcome, victim: str, *, has_stack: bool) -> tuple[str, list[str]] | None:
     """The first library that captures a good share of the victim's symbols, and those symbols."""
-    order = {path: place for place, path in enumerate(loaded_by(process))}
-    earlier = [
-        path
-        for path in process.global_scope
-        if can_be_culprit(path) and order.get(path, len(order)) < order.get(victim, -1)
-    ]
+    loaded = loaded_by(process)
+    before = loaded[: loaded.index(victim)] if victim in loaded else []
+    earlier = [path for path in process.global_scope if path in before and can_be_culprit(path)]
     if not earlier:
         return None
-    relatives = {*dependencies(victim, order)}
-    relatives.update(
-        *(load.mapped for load in process.loads if load.asked and victim in load.mapped)
-    )
-    own = {
-        s.name: s for s in exports(victim) if not _COMMONPLACE.match(s.name) and s.name != s.version
-    }
+    company = (load.mapped for load in process.loads if load.asked and victim in load.mapped)
+    relatives = set(dependencies(victim, loaded)).union(*company)
+    symbols = (each for each in exports(victim) if not _COMMONPLACE.match(each.name))
+    own = {symbol.name: symbol for symbol in symbols if symbol.name != symbol.version}
     captured: dict[str, list[str]] = {}
     for path in earlier:
         # The first definition in the global scope wins, unless its version is another's.

@@ -10,9 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from cudaward_doctor import crashes
-from cudaward_doctor.facts import Basis, Death, Fact, Observed, Weight
+from cudaward_doctor.facts import Basis, Death, Fact, Weight
 from cudaward_doctor.installed import copies
-from cudaward_doctor.replay.run import GPU_WORDS, Run, has_crashed
+from cudaward_doctor.replay.run import GPU_WORDS, Run, has_crashed, suspects_on_stack
+from cudaward_doctor.sources import observed
 from cudaward_doctor.watch.records import Outcome
 
 _NO_MEMORY = re.compile(
@@ -25,10 +26,8 @@ _NO_HOST_MEMORY = re.compile(r"(?m)^.*(std::bad_alloc|(^|_Array)MemoryError\b).*
 
 def death(run: Run, process: Outcome) -> Death:
     is_importing = any("importlib" in frame for frame in process.stacks.python_stack)
-    is_in_library = any(frame.suspect for frame in process.stacks.native_stack)
-    loading = (
-        run.notes.step or process.being_loaded or is_importing or (process.hung and is_in_library)
-    )
+    is_stuck = process.hung and suspects_on_stack(process)
+    loading = run.notes.step or process.being_loaded or is_importing or is_stuck
     fact = crashes.death_of(process, run.host(process), step=run.notes.step, loading=bool(loading))
     if process.exit_status is not None and fact.library is None:  # no library ended it
         fact.exception, fact.evidence = run.exception[:200], crashes.last_words(process)
@@ -53,23 +52,14 @@ def facts(run: Run, process: Outcome, death: Death) -> Iterator[Fact]:
     yield from crashes.truncation(process, death)
     # ld.so trusts a file's tables, and crashes on those that have been overwritten.
     unfinished = (load for load in process.loads if process.being_loaded in load.mapped)
-    for path in (
-        {path: None for x in unfinished for path in x.mapped} if has_crashed(process) else ()
-    ):
-        if (
-            host.disk
-            and os.path.isfile(path)
-            and (copy := copies.examine(Path(path), host.disk)).fault == "corrupt"
-        ):
-            fields = {"reason": f"cannot be loaded: {copy.detail}"}
-            yield Observed(host, Basis.WATCHED, path, sign="corrupt", fields=fields)
+    mapped = dict.fromkeys(path for load in unfinished for path in load.mapped)
+    for path in filter(os.path.isfile, mapped) if has_crashed(process) else ():
+        if (copy := copies.examine(Path(path), run.surroundings(process))).fault == "corrupt":
+            reason = f"cannot be loaded: {copy.detail}"
+            yield observed(host, Basis.WATCHED, "corrupt", path, reason=reason)
     if limit := process.memory_limit:
-        fact = Observed(
-            host, Basis.PROBED, death.library, sign="address-limit", fields={"bytes": str(limit)}
-        )
-        fact.evidence = [
-            "CUDA and its libraries reserve far more address space than they ever touch."
-        ]
+        why = "CUDA and its libraries reserve far more address space than they ever touch."
+        fact = observed(host, Basis.PROBED, "address-limit", death.library, why, bytes=str(limit))
         if _NO_MEMORY.search(run.last_words):
             yield fact
         elif has_crashed(process) and process.memory_in_use * 2 > limit:
@@ -80,7 +70,5 @@ def out_of_host_memory(run: Run, death: Death) -> Iterator[Fact]:
     """A last resort: a clash of libraries can end in an absurd allocation too."""
     said = _NO_HOST_MEMORY.search(run.exception or run.last_words)
     if said and not GPU_WORDS.search(run.exception or said[0]) and not run.modules[1:]:
-        evidence = [f"Output: {said[0].strip()[:300]}"]
-        yield Observed(
-            death.host, Basis.QUOTED, death.library, sign="host-memory", evidence=evidence
-        )
+        evidence = f"Output: {said[0].strip()[:300]}"
+        yield observed(death.host, Basis.QUOTED, "host-memory", death.library, evidence)

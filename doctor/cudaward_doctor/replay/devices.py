@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
-import shutil
-import subprocess
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from cudaward_doctor import hardware
-from cudaward_doctor.facts import Basis, CpuBuild, Fact, Observed, SignName, Weight
-from cudaward_doctor.host import Host
-from cudaward_doctor.installed import names, variables
+from cudaward_doctor.facts import Basis, CpuBuild, Fact, Weight
+from cudaward_doctor.host import Host, Trait
+from cudaward_doctor.installed import commands, names, variables
 from cudaward_doctor.releases import driver_file
-from cudaward_doctor.replay.run import GPU_WORDS, Run, loaded_by
+from cudaward_doctor.replay.run import GPU_WORDS, Answer, Run, loaded_by
+from cudaward_doctor.sources import observed
 from cudaward_doctor.watch.records import Outcome
 
 _PROBE = Path(__file__).with_name("driver_probe.py")
 _PROBE_SECONDS = 30
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
+_OF_THE_VARIABLE: Sequence[Trait] = ("chosen", "hidden")
 _STUB, _TOO_OLD, _NO_DEVICE = 34, 35, 100
 _FRAMEWORK_FILE = re.compile(
-    r"-packages/(torch|tensorflow|jax|onnxruntime|paddle|mxnet|faiss|xgboost|llama_cpp)(lib|_core)?/"
+    r"-packages/(torch|tensorflow|jax|onnxruntime|paddle|mxnet|faiss|xgboost|llama_cpp)"
+    r"(?:lib|_core)?/"
 )
 _NOT_INITIALISED = re.compile(
     r"(?i)not.initiali[sz]ed|initiali[sz]ation error|\bcu[a-z_]+\b[^\n\d]{0,30}\b3\b(?!\.)"
@@ -46,35 +45,26 @@ def facts(run: Run) -> Iterator[Fact]:
 
 def unexplained(run: Run) -> Iterator[Fact]:
     """A framework sees no GPU, and nothing else has said why."""
-    for answer in run.notes.answers:
-        if answer.gpus == 0 or answer.is_built_for_gpus is False:
-            host, name = run.host(run.root), answer.framework
-            said = [f"{name} sees no GPU.", *filter(None, [answer.refusal[:300]])]
-            said += [f"This {name} is built without CUDA, too."] * (
-                answer.is_built_for_gpus is False
-            )
-            if host.shows("hidden"):
-                yield _observed(host, "no-device", said)
-            elif sign := _sign_of_a_gpu(run, run.root):
-                yield replace(
-                    _observed(host, "sees-no-gpu", [*said, sign], framework=name),
-                    weight=Weight.SYMPTOM,
-                )
-            else:
-                yield _no_gpu_here(host, said)
-            return
+    blind = (x for x in run.notes.answers if x.gpus == 0 or x.is_built_for_gpus is False)
+    if (answer := next(blind, None)) is None:
+        return
+    host, name = run.host(run.root), answer.framework
+    said = [f"{name} sees no GPU.", *filter(None, [answer.refusal[:300]])]
+    if answer.is_built_for_gpus is False:
+        said.append(f"This {name} is built without CUDA, too.")
+    if host.shows("hidden"):
+        yield observed(host, Basis.PROBED, "no-device", None, *said)
+    elif sign := _sign_of_a_gpu(run, run.root):
+        fact = observed(host, Basis.PROBED, "sees-no-gpu", None, *said, sign, framework=name)
+        yield replace(fact, weight=Weight.SYMPTOM)
+    else:
+        yield _no_gpu_here(host, *said)
 
 
-def _observed(host: Host, sign: SignName, evidence: list[str], **fields: str) -> Observed:
-    return Observed(host, Basis.PROBED, sign=sign, evidence=evidence, fields=fields)
-
-
-def _no_gpu_here(host: Host, evidence: list[str]) -> Fact:
-    host = replace(
-        host,
-        traits={trait: x for trait, x in host.traits.items() if trait not in ("chosen", "hidden")},
-    )
-    return replace(_observed(host, "no-device", evidence), weight=Weight.BACKGROUND)
+def _no_gpu_here(host: Host, *evidence: str) -> Fact:
+    traits = {trait: line for trait, line in host.traits.items() if trait not in _OF_THE_VARIABLE}
+    fact = observed(replace(host, traits=traits), Basis.PROBED, "no-device", None, *evidence)
+    return replace(fact, weight=Weight.BACKGROUND)
 
 
 def _library(process: Outcome, stem: str) -> str | None:
@@ -87,15 +77,7 @@ def _library(process: Outcome, stem: str) -> str | None:
 def _first_calls(env: Mapping[str, str], driver: str, runtime: str | None = None) -> dict[str, int]:
     """Empty if the driver does not load, crashes or hangs."""
     command = [sys.executable, "-I", "-S", str(_PROBE), driver, *filter(None, [runtime])]
-    with suppress(OSError, ValueError, IndexError, subprocess.SubprocessError):
-        return dict(json.loads(_ask(command, env).stdout.splitlines()[-1]))
-    return {}
-
-
-def _ask(command: list[str], env: Mapping[str, str]) -> subprocess.CompletedProcess[bytes]:
-    return subprocess.run(
-        command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_SECONDS
-    )
+    return commands.json_from(command, env, _PROBE_SECONDS) or {}
 
 
 def _as_the_driver_saw(run: Run, process: Outcome) -> Mapping[str, str]:
@@ -121,30 +103,43 @@ def _of_driver(run: Run, process: Outcome) -> Iterator[Fact]:
     host = replace(Host.of(disk), driver=driver, in_use=run.host(process).in_use)
     if version := said.get("cuDriverGetVersion"):
         host.driver_cuda = version // 1000, version % 1000 // 10
-    if status == _STUB and not any(map(run.has_failed, run.processes)) and host.shows("no-gpu"):
+    if status == _STUB and not run.failed and host.shows("no-gpu"):
         others = copies_of(Path(driver_file()).name, disk)
-        if all(x.is_stub or x.fault or os.path.samefile(x.path, driver) for x in others):
+        if all(x.is_stub or x.fault or x.real == disk.real(driver) for x in others):
             # The stub did no harm: without it there would be no driver, and no GPU to drive.
-            yield _no_gpu_here(host, [f"The only driver is {driver}, a toolkit's stub."])
+            yield _no_gpu_here(host, f"The only driver is {driver}, a toolkit's stub.")
             return
     if status and status != _STUB and (closed := _CLOSED_NODE.search(run.root.output)):
-        fact = _observed(
-            replace(host, driver=None), "device-closed", [f"Output: {closed[0][:300]}"]
-        )
-        yield replace(fact, library=closed["node"])
+        host, line = replace(host, driver=None), f"Output: {closed[0][:300]}"
+        yield observed(host, Basis.PROBED, "device-closed", closed["node"], line)
     elif status in (_NO_DEVICE, 101) or said.get("cuDeviceGetCount") == 0:
-        yield _no_device(run, process, host, asked)
+        yield _hidden(run, process, host, asked) or _no_device(run, process, host, asked)
     elif status:
         yield first_calls.status(host, driver, f"CUDA error {status}", asked)
     elif runtime and said.get("cudaGetDeviceCount") == _TOO_OLD:
-        asked = (
-            f"it supports CUDA {names.dotted(host.driver_cuda)}, and {runtime} refuses it with "
-            "status 35"
-        )
+        cuda = names.dotted(host.driver_cuda)
+        asked = f"it supports CUDA {cuda}, and {runtime} refuses it with status 35"
         yield first_calls.status(host, driver, f"CUDA error {_TOO_OLD}", asked)
     elif status == 0:
         run.driver = driver
         yield from _forks(run, driver)
+
+
+def _hidden(run: Run, process: Outcome, host: Host, asked: str) -> Fact | None:
+    if _VISIBLE not in host.env or host.driver is None:
+        return None
+    said = _first_calls(variables.applied(host.env, {_VISIBLE: None}), host.driver)
+    if said.get("cuInit") != 0 and not host.shows("hidden"):
+        return None
+    host = replace(host, traits={**host.traits, "hidden": ""})
+    fact = observed(host, Basis.PROBED, "no-device", None, f"{host.driver}: {asked}")
+    if count := said.get("cuDeviceGetCount"):
+        fact.evidence.append(f"Without the variable it sees {count}.")
+    if run.environment(process).get(_VISIBLE) != host.env[_VISIBLE]:
+        fact.fields["set by"] = "the program itself, in its code or its settings"
+    elif run.env.get(_VISIBLE) != host.env[_VISIBLE]:
+        fact.fields["set by"] = "the command, for a program that it starts"
+    return fact
 
 
 def _no_device(run: Run, process: Outcome, host: Host, asked: str) -> Fact:
@@ -152,81 +147,59 @@ def _no_device(run: Run, process: Outcome, host: Host, asked: str) -> Fact:
 
     assert host.disk and host.driver
     unhidden = variables.applied(host.env, {_VISIBLE: None})
-    if _VISIBLE in host.env:
-        said = _first_calls(unhidden, host.driver)
-        if said.get("cuInit") == 0 or host.shows("hidden"):
-            count = said.get("cuDeviceGetCount")
-            evidence = [
-                f"{host.driver}: {asked}",
-                *[f"Without the variable it sees {count}."] * bool(count),
-            ]
-            fact = _observed(
-                replace(host, traits={**host.traits, "hidden": ""}), "no-device", evidence
-            )
-            if run.environment(process).get(_VISIBLE) != host.env[_VISIBLE]:
-                fact.fields["set by"] = "the program itself, in its code or its settings"
-            elif run.env.get(_VISIBLE) != host.env[_VISIBLE]:
-                fact.fields["set by"] = "the command, for a program that it starts"
-            return fact
     plain = replace(Host.of(replace(host.disk, env=unhidden)), driver=host.driver)
-    found = first_calls.status(plain, host.driver, f"CUDA error {_NO_DEVICE}", asked)
-    is_harmless = not run.has_failed(process) or run.has_own_bug
-    return (
-        replace(found, weight=Weight.BACKGROUND) if is_harmless and host.shows("no-gpu") else found
-    )
+    fact = first_calls.status(plain, host.driver, f"CUDA error {_NO_DEVICE}", asked)
+    is_harmless = (not run.has_failed(process) or run.has_own_bug) and host.shows("no-gpu")
+    return replace(fact, weight=Weight.BACKGROUND) if is_harmless else fact
 
 
 def _forks(run: Run, driver: str) -> Iterator[Fact]:
     """The driver is sound, but it refuses a process that was forked after cuInit."""
-    heirs = [
-        process
-        for process in run.root.descendants
-        if process.is_fork
-        and driver in loaded_by(process)
-        and not any(driver in load.mapped for load in process.loads)
-    ]
+    forks = (each for each in run.root.descendants if each.is_fork and driver in loaded_by(each))
+    heirs = [fork for fork in forks if not any(driver in load.mapped for load in fork.loads)]
     is_said = bool(_NOT_INITIALISED.search(run.last_words))
     failed = [heir for heir in heirs if heir.exit_status and not run.has_own_bug]
     if heirs and (is_said or failed):
+        pid = (failed or heirs)[0].pid
         evidence = [
-            f"Process {(failed or heirs)[0].pid} is a fork, with no exec, of one that had loaded "
-            f"{driver}.",
+            f"Process {pid} is a fork, with no exec, of one that had loaded {driver}.",
             "The same driver starts well in a new process.",
         ]
-        fact = _observed(run.host(run.root), "forked", evidence)
+        fact = observed(run.host(run.root), Basis.PROBED, "forked", None, *evidence)
         yield fact if is_said else replace(fact, weight=Weight.SUSPECT)
 
 
 def _of_builds(run: Run, *, has_driver: bool) -> Iterator[Fact]:
     """A build without CUDA is a fault only if a GPU was wanted of it, or is there to be had."""
     answers = {answer.framework: answer for answer in run.notes.answers}
-    for process in run.processes:
-        wants_gpu = run.has_failed(process) and bool(GPU_WORDS.search(run.last_words))
-        in_use = {*answers} if process is run.root else set()
-        mentions = [*loaded_by(process), run.last_words if wants_gpu else ""]
-        in_use.update(found[1] for text in mentions for found in _FRAMEWORK_FILE.finditer(text))
-        for name in sorted(in_use):
-            if name in answers and (answers[name].gpus or answers[name].is_built_for_gpus):
-                continue
-            fact = _cpu_build(run, process, name)
-            if fact is None or (has_driver and not wants_gpu and name not in answers):
-                continue
-            sign = _sign_of_a_gpu(run, process)
-            is_unmeant = fact.framework and fact.framework.displaced_gpu_build
-            if wants_gpu or sign or is_unmeant or run.modules == (name,):
-                fact.evidence += filter(None, [sign])
-                yield replace(fact, weight=Weight.ERROR if wants_gpu else Weight.WARNING)
-                if not sign and not wants_gpu:
-                    yield _no_gpu_here(fact.host, [])
+    speaks_of_gpu = bool(GPU_WORDS.search(run.last_words))
+    # Each is looked at once, however many forks inherit it, and in one that failed if any did.
+    users: dict[str, Outcome] = {}
+    for process in [*run.processes, *run.failed]:
+        wants_gpu = speaks_of_gpu and run.has_failed(process)
+        mentions = "\n".join([*loaded_by(process), run.last_words if wants_gpu else ""])
+        users |= dict.fromkeys(_FRAMEWORK_FILE.findall(mentions), process)
+    for name, process in sorted((users | dict.fromkeys(answers, run.root)).items()):
+        wants_gpu, answer = speaks_of_gpu and run.has_failed(process), answers.get(name)
+        is_served = has_driver and not wants_gpu
+        is_served = bool(answer.gpus or answer.is_built_for_gpus) if answer else is_served
+        if is_served or (fact := _cpu_build(run.host(process), name, answer)) is None:
+            continue
+        sign = _sign_of_a_gpu(run, process)
+        is_unmeant = fact.framework and fact.framework.displaced_gpu_build
+        if wants_gpu or sign or is_unmeant or run.modules == (name,):
+            fact.evidence += filter(None, [sign])
+            yield replace(fact, weight=Weight.ERROR if wants_gpu else Weight.WARNING)
+            if not sign and not wants_gpu:
+                yield _no_gpu_here(fact.host)
 
 
-def _cpu_build(run: Run, process: Outcome, name: str) -> CpuBuild | None:
+def _cpu_build(host: Host, name: str, answer: Answer | None) -> CpuBuild | None:
     from cudaward_doctor.sources import packages
 
-    host = run.host(process)
     if (framework := packages.framework_of(host, name)) and framework.cpu_only:
         return packages.cpu_build(host, framework)
-    if any(a.framework == name and a.is_built_for_gpus is False for a in run.notes.answers):
+    if answer and answer.is_built_for_gpus is False:
         return CpuBuild(host, Basis.PROBED, module=name, evidence=[f"{name} says so when asked."])
     return None
 
@@ -237,9 +210,7 @@ def _sign_of_a_gpu(run: Run, process: Outcome) -> str | None:
         return f"{gpus[0]}."
     if not run.may_probe:
         return None
-    if smi := shutil.which("nvidia-smi", path=env.get("PATH")):
-        with suppress(OSError, subprocess.SubprocessError):
-            if _ask([smi, "-L"], env).returncode == 0:
-                return "nvidia-smi works."
+    if commands.run(["nvidia-smi", "-L"], env, _PROBE_SECONDS)[0] == 0:
+        return "nvidia-smi works."
     count = _first_calls(env, driver_file()).get("cuDeviceGetCount")
     return f"The driver works, and sees {count} GPU{'s' * (count > 1)}." if count else None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from cudaward_doctor.facts import Basis, Death, Fact, Weight
 from cudaward_doctor.replay import devices, lookups
-from cudaward_doctor.replay.run import GPU_WORDS, Run, has_crashed
+from cudaward_doctor.replay.run import GPU_WORDS, Run, has_crashed, suspects_on_stack
 from cudaward_doctor.watch.records import Outcome
 from cudaward_proto.report import Loader, Report
 
@@ -22,7 +22,15 @@ class Diagnosis:
     verdicts: list[Verdict]  # as `ranking.read` gives them
     process: Outcome | None  # the one that failed
     death: Death | None
-    loader: Loader | None
+
+    @property
+    def loader(self) -> Loader | None:
+        """Of the process that did the work, and not of a wrapper."""
+        process = self.process
+        is_wrapper = process and process.exit_status and not any(x.failed for x in process.loads)
+        if process and process.loads and not is_wrapper:
+            return process.loader
+        return max(reversed(self.run.processes), key=lambda each: len(each.loads)).loader
 
     def report(self) -> Report:
         if not self.verdicts:
@@ -60,22 +68,18 @@ def diagnose(run: Run) -> Diagnosis:
         if all(fact.weight > Weight.SUSPECT for fact in facts):
             facts += deaths.out_of_host_memory(run, death)
     facts = [*(facts or devices.unexplained(run)), *filter(None, [death])]
-    # The loader's summary is of the process that did the work, and not of a wrapper.
-    busiest = max(reversed(run.processes), key=lambda each: len(each.loads))
-    is_wrapper = process and process.exit_status and not any(x.failed for x in process.loads)
-    loader = (process if process and process.loads and not is_wrapper else busiest).loader
     if not facts:
-        return Diagnosis(run, [], process, death, loader)
+        return Diagnosis(run, [], process, death)
     from cudaward_doctor import ranking  # a healthy run need not pay for the causes
 
-    return Diagnosis(run, ranking.read(facts), process, death, loader)
+    return Diagnosis(run, ranking.read(facts), process, death)
 
 
 def _of_interest(run: Run) -> Outcome | None:
     """The process whose end the report describes. A crash outranks the exits that it caused."""
     crashed = (process for process in run.processes if has_crashed(process))
     hung = [process for process in run.processes if process.hung]
-    stuck = (p for p in hung if p.being_loaded or any(f.suspect for f in p.stacks.native_stack))
+    stuck = (p for p in hung if p.being_loaded or suspects_on_stack(p))
     root = run.root if run.has_failed(run.root) else None
     return next(crashed, None) or next(stuck, None) or root
 
@@ -86,7 +90,7 @@ def _is_settled(facts: list[Fact]) -> bool:
 
 def _may_have_said_more(run: Run, facts: list[Fact]) -> bool:
     """The reader of logs takes longer to start than many a healthy import."""
-    if any(map(run.has_failed, run.processes)):
+    if run.failed:
         return True
     said = " ".join([run.root.output, *(answer.refusal for answer in run.notes.answers)])
     if GPU_WORDS.search(said) and all(fact.weight is not Weight.BACKGROUND for fact in facts):
@@ -97,6 +101,6 @@ def _may_have_said_more(run: Run, facts: list[Fact]) -> bool:
 def _suspects(run: Run, process: Outcome) -> Iterator[Fact]:
     from cudaward_doctor.replay import clashes, shadowing
 
-    for each in [process] if has_crashed(process) else filter(run.has_failed, run.processes):
+    for each in [process] if has_crashed(process) else run.failed:
         yield from shadowing.suspects(run, each)
         yield from clashes.suspects(run, each)

@@ -10,7 +10,7 @@ from itertools import takewhile
 
 from cudaward_doctor.facts import Fact, NotFound, Weight
 from cudaward_doctor.installed import catalog, names
-from cudaward_doctor.replay.run import GPU_WORDS, Run, has_crashed, loaded_by
+from cudaward_doctor.replay.run import GPU_WORDS, Run, has_crashed, loaded_by, suspects_on_stack
 from cudaward_doctor.watch.records import Load, Outcome, can_be_culprit
 
 # Without one of these, a framework gives up the GPU. By stem.
@@ -40,13 +40,13 @@ def facts(run: Run, process: Outcome) -> Iterator[Fact]:
 
 def _explained(run: Run, process: Outcome, load: Load, bearing: Bearing) -> list[Fact]:
     from cudaward_doctor.replay import refusals  # a healthy run need not pay for these
-    from cudaward_doctor.sources.libraries import is_nowhere, is_only_in_another_version
+    from cudaward_doctor.sources.libraries import is_nowhere, is_on_disk
 
     found = refusals.facts(run, process, load)
-    if bearing in (Bearing.MAYBE_FATAL, Bearing.MAYBE_SURVIVED) and is_nowhere(found[0]):
+    if bearing is Bearing.MAYBE_FATAL and is_nowhere(found[0]):
         return []
-    if bearing is Bearing.MAYBE_SURVIVED and is_only_in_another_version(found[0]):
-        return []  # Programs feel for each version in turn.
+    if bearing is Bearing.MAYBE_SURVIVED and not is_on_disk(found[0]):
+        return []  # Another version does not count, since programs feel for each in turn.
     for fact in found if bearing in (Bearing.SURVIVED, Bearing.MAYBE_SURVIVED) else ():
         lacks_gpu = fact.name.is_driver and is_nowhere(fact) and fact.host.shows("no-gpu")
         fact.weight = Weight.BACKGROUND if lacks_gpu else Weight.WARNING
@@ -102,16 +102,15 @@ def _on_failure(run: Run, process: Outcome, load: Load, is_for_gpu: bool) -> Bea
         is_null_call = any(frame.address == 0 for frame in process.stacks.native_stack[:1])
         is_last = load is process.loads[-1]
         is_lazy_binding = process.exit_status == 127
-        return (
-            Bearing.FATAL if is_named or (is_last and (is_null_call or is_lazy_binding)) else None
-        )
+        is_fatal = is_named or (is_last and (is_null_call or is_lazy_binding))
+        return Bearing.FATAL if is_fatal else None
     if has_crashed(process):
         if load.unmappable:
             return Bearing.FATAL
         # Python turns a failed lookup into an exception. Only native code trips over one.
         if not can_be_culprit(load.requester):
             return Bearing.MAYBE_FATAL if is_for_gpu else None
-        stack = [frame.library for frame in process.stacks.native_stack if frame.suspect]
+        stack = suspects_on_stack(process)
         # dyld does not say who asked.
         is_dyld = process.loader and process.loader.kind == "dyld"
         is_caller = load.requester in stack or not stack or is_dyld

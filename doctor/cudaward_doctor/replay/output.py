@@ -23,25 +23,22 @@ _BARE_STATUS = re.compile(
 
 
 def facts(run: Run, known: list[Fact]) -> Iterator[Fact]:
-    has_failed = any(map(run.has_failed, run.processes))
     if refusal := _of_nvcc(run):
-        yield from (replace(x, weight=x.weight if has_failed else Weight.WARNING) for x in refusal)
+        yield from (replace(x, weight=x.weight if run.failed else Weight.WARNING) for x in refusal)
         return
     has_machine_fact = any(x.cause.blames != "file" for x in ranking.read(known))
-    for verdict in _likeliest(run, _text(run, has_failed)):
+    is_first_fault = all(fact.weight is Weight.BACKGROUND for fact in known)
+    for verdict in _likeliest(run, _text(run)):
         fact = verdict.fact
-        is_fatal = has_failed and (
-            not run.has_own_bug or run.exception[:60] in " ".join(fact.evidence)
-        )
+        is_the_exception = run.exception[:60] in " ".join(fact.evidence)
+        is_fatal = run.failed and (is_the_exception or not run.has_own_bug)
         if verdict.cause.blames != "file" and has_machine_fact:
             continue
         if verdict.cause.name == "out-of-memory" and not (is_fatal or _gave_up_for_memory(run)):
             continue
         if verdict.cause.name == "hang-on-load" or _was_watched(run, verdict):
             continue
-        if isinstance(fact, NotFound | Unresolved) and not (
-            is_fatal and all(x.weight is Weight.BACKGROUND for x in known)
-        ):
+        if isinstance(fact, NotFound | Unresolved) and not (is_fatal and is_first_fault):
             continue
         fact = _with_the_disk(run, verdict) if is_fatal else fact
         fact.weight = min(fact.weight, Weight.ERROR) if is_fatal else Weight.WARNING
@@ -54,10 +51,10 @@ def _likeliest(run: Run, text: str) -> list[Verdict]:
     return list({each.fact: each for each in reversed(ranked)}.values())[::-1]
 
 
-def _text(run: Run, has_failed: bool) -> str:
+def _text(run: Run) -> str:
     # The watcher has seen all that faulthandler could say.
     output = "" if run.root.output_is_old else run.root.output.partition("Fatal Python error")[0]
-    statuses = _BARE_STATUS.finditer(run.last_words if has_failed else "")
+    statuses = _BARE_STATUS.finditer(run.last_words if run.failed else "")
     refused = (answer.refusal for answer in run.notes.answers)
     return "\n".join([output, *refused, *(f"{x[0]}: CUDA error {x[1]}" for x in statuses)])
 
@@ -66,9 +63,8 @@ def _gave_up_for_memory(run: Run) -> bool:
     """Programs find the size that fits by running out of memory, and then go on."""
     last_line = run.root.output.rstrip().rpartition("\n")[2]
     said = "\n".join([last_line, *(answer.refusal for answer in run.notes.answers)])
-    return run.went_without_gpu or any(
-        x.cause.name == "out-of-memory" for x in _likeliest(run, said)
-    )
+    causes = (verdict.cause.name for verdict in _likeliest(run, said))
+    return run.went_without_gpu or "out-of-memory" in causes
 
 
 def _was_watched(run: Run, verdict: Verdict) -> bool:
@@ -88,18 +84,15 @@ def _with_the_disk(run: Run, verdict: Verdict) -> Fact:
             found.dropped = refusals.leading_to(fact.name.file, run.env)
         return replace(found, evidence=fact.evidence + found.evidence)
     if verdict.cause.name in ("version-mismatch", "library-shadowed"):
-        for process in filter(run.has_failed, run.processes):
-            for suspect in shadowing.suspects(run, process):
-                if suspect.name.stem == fact.name.stem:
-                    return replace(
-                        suspect, weight=Weight.ERROR, evidence=suspect.evidence + fact.evidence
-                    )
+        suspects = (each for process in run.failed for each in shadowing.suspects(run, process))
+        if suspect := next((each for each in suspects if each.name.stem == fact.name.stem), None):
+            return replace(suspect, weight=Weight.ERROR, evidence=suspect.evidence + fact.evidence)
     return fact
 
 
 def _of_nvcc(run: Run) -> list[Fact]:
     """A program may swallow nvcc's words, so an nvcc that failed is asked again."""
-    for process in filter(run.has_failed, run.processes) if run.may_probe else ():
+    for process in run.failed if run.may_probe else ():
         program = process.program
         # A script's path comes after its interpreter's.
         words = [program.executable, *program.command[1:2]] if program else []

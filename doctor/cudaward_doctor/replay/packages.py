@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cudaward_doctor.facts import Basis, Damaged, Fact, NotFound, Observed, Unmet, Weight
+from cudaward_doctor.facts import Basis, Damaged, Fact, NotFound, Unmet, Weight
 from cudaward_doctor.host import Host
 from cudaward_doctor.installed.distributions import Distribution
 from cudaward_doctor.installed.frameworks import is_of_gpu_stack
-from cudaward_doctor.replay.run import Run
-from cudaward_doctor.sources import packages
+from cudaward_doctor.replay.run import Run, modules_in
+from cudaward_doctor.sources import observed, packages
 from cudaward_doctor.watch.records import Outcome
 
 _NO_MODULE = re.compile(r"(?:ModuleNotFound|Import)Error: No module named '?([\w.]+)'?")
@@ -26,24 +26,19 @@ def facts(run: Run, process: Outcome, known: list[Fact]) -> list[Fact]:
     files = [*process.stacks.python_stack, *run.last_words.splitlines(), process.being_loaded or ""]
     for fact in known:
         files += [getattr(fact, role, None) or "" for role in ("library", "requester", "user")]
-    modules = {*re.findall(r"-packages/(\w+)", "\n".join(files))}
+    modules = {*modules_in("\n".join(files))}
     modules |= {name.partition(".")[0] for name in _NAMED_MODULE.findall(run.exception)}
     modules = {*modules - {"nvidia"}, *(name.partition(".")[0] for name in run.modules)}
     involved = _owners(host, modules)
-    is_importing = (
-        run.notes.importing
-        or process.being_loaded
-        or "<module>" in run.last_words.partition("-packages/")[2]
-    )
+    is_in_a_module = "<module>" in run.last_words.partition("-packages/")[2]
+    is_importing = run.notes.importing or process.being_loaded or is_in_a_module
     if not (is_importing or run.exception.startswith(_OF_AN_INTERFACE)):
         return known
     found: list[Fact] = [*_damage(run, host, involved), *_unmet(run, host, involved, bool(known))]
     stale = {each.package for each in found if isinstance(each, Unmet) and each.base == "torch"}
     # An extension for another torch also asks for that torch's libraries and its CUDA.
-    kept = [
-        x for x in known if not (isinstance(x, NotFound) and host.package_of(x.requester) in stale)
-    ]
-    return [*kept, *(found or _absent_module(run, host))]
+    moot = [x for x in known if isinstance(x, NotFound) and host.package_of(x.requester) in stale]
+    return [*(each for each in known if each not in moot), *(found or _absent_module(run, host))]
 
 
 def emptied(run: Run) -> Iterator[Fact]:
@@ -60,13 +55,12 @@ def _owners(host: Host, modules: set[str]) -> list[Distribution]:
 
 def _damage(run: Run, host: Host, involved: list[Distribution]) -> Iterator[Damaged]:
     named = [name.replace(".", "/") for name in _NAMED_MODULE.findall(run.exception)]
-    innermost = re.findall(r"-packages/(\w+)", run.last_words)[-1:]
+    starts = tuple(name + end for name in named for end in "/.")
+    innermost = modules_in(run.last_words)[-1:]
     for fact in packages.damage(host, involved):
-        if not packages.is_harmless(fact):
-            starts = tuple(name + end for name in named for end in "/.")
-            is_named = any(file.startswith(starts) for file in fact.files)
-            is_named |= bool(fact.overwriter) and any(map(fact.package.has_module, innermost))
-            yield replace(fact, weight=Weight.ROOT if is_named else Weight.SUSPECT)
+        is_named = any(file.startswith(starts) for file in fact.files)
+        is_named |= bool(fact.overwriter) and any(map(fact.package.has_module, innermost))
+        yield replace(fact, weight=Weight.ROOT if is_named else Weight.SUSPECT)
 
 
 def _unmet(
@@ -75,9 +69,8 @@ def _unmet(
     """A requirement is often unmet without harm, so both packages must have had a part."""
     names = {each.name for each in involved}
     for fact in packages.disagreements(host, involved):
-        is_named = fact.base in names or re.search(
-            rf"(?i)\b{re.escape(fact.base)}\b", run.last_words
-        )
+        is_said = re.search(rf"(?i)\b{re.escape(fact.base)}\b", run.last_words)
+        is_named = fact.base in names or is_said
         if is_named or (fact.base in ("torch", "numpy", "jaxlib") and not is_explained):
             is_sure = is_named and is_of_gpu_stack(fact.base) and is_of_gpu_stack(fact.package)
             yield replace(fact, weight=Weight.ERROR if is_sure else Weight.SUSPECT)
@@ -86,12 +79,10 @@ def _unmet(
 def _absent_module(run: Run, host: Host) -> Iterator[Fact]:
     if not (missing := _NO_MODULE.match(run.exception)) or host.disk is None:
         return
-    module, evidence = missing[1], [f"Output: {run.exception[:300]}"]
+    module, evidence = missing[1], f"Output: {run.exception[:300]}"
     fields = {"module": module, "python": host.disk.python or "this interpreter"}
     pattern = module.replace(".", "/") + ".*.so"
     if other := next((file for site in host.disk.sites for file in site.glob(pattern)), None):
-        yield Observed(
-            host, Basis.WATCHED, str(other), sign="other-python", fields=fields, evidence=evidence
-        )
+        yield observed(host, Basis.WATCHED, "other-python", str(other), evidence, **fields)
     elif (run.modules or is_of_gpu_stack(module)) and not ("." in module and host.in_use):
-        yield Observed(host, Basis.WATCHED, sign="no-module", fields=fields, evidence=evidence)
+        yield observed(host, Basis.WATCHED, "no-module", None, evidence, **fields)

@@ -7,15 +7,16 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from cudaward_doctor import loaders
-from cudaward_doctor.facts import Basis, Dropped, Fact, NotFound, Observed, SignName, Unresolved
+from cudaward_doctor.facts import Basis, Dropped, Fact, NotFound, Observed, Unresolved
 from cudaward_doctor.installed.variables import entries
 from cudaward_doctor.replay import shadowing
 from cudaward_doctor.replay.files import binary_at
 from cudaward_doctor.replay.run import Run, loaded_by
-from cudaward_doctor.sources import libraries
+from cudaward_doctor.sources import libraries, observed
 from cudaward_doctor.watch.records import Load, Outcome, Search, can_be_culprit
 
 # ld.so tries these inside every folder, and they are no place that a user knows.
@@ -88,23 +89,21 @@ def _note_launcher(process: Outcome, fact: NotFound) -> None:
             scripts = (os.path.join(launcher.cwd, word) for word in launcher.command[1:2])
             who = next(filter(os.path.isfile, scripts), launcher.executable)
             left = fact.host.env.get(found.variable)
+            setting = f"{found.variable}={left}" if left else "none"
             fact.dropped = found._replace(by=os.path.basename(who))
             fact.evidence = [
                 f"{who} had {found.variable}={found.value}.",
-                "The program that it started had "
-                f"{f'{found.variable}={left}' if left else 'none'}.",
+                f"The program that it started had {setting}.",
             ]
             return
 
 
 def leading_to(leaf: str, environment: Mapping[str, str]) -> Dropped | None:
-    folders = ((name, folder) for name in _VARIABLES for folder in entries(environment, name))
-    found = (
-        Dropped(name, environment[name], x, None)
-        for name, x in folders
-        if os.path.isfile(f"{x}/{leaf}")
-    )
-    return next(found, None)
+    for name in _VARIABLES:
+        for folder in entries(environment, name):
+            if os.path.isfile(f"{folder}/{leaf}"):
+                return Dropped(name, environment[name], folder, None)
+    return None
 
 
 def _unreadable(run: Run, process: Outcome, search: Search) -> Fact | None:
@@ -121,15 +120,8 @@ def _unreadable(run: Run, process: Outcome, search: Search) -> Fact | None:
         barriers = [b for b in closed if not any(f.startswith(f"{b}/") for f in loaded)]
         if barriers and binary.architecture == program.architecture and binary.kind == "library":
             modes = [f"{file} has mode {file.stat().st_mode & 0o777:03o}." for file in barriers]
-            fields = {"barriers": "\n".join(map(str, barriers))}
-            return Observed(
-                run.host(process),
-                Basis.WATCHED,
-                path,
-                sign="unreadable",
-                fields=fields,
-                evidence=modes,
-            )
+            host, listed = run.host(process), "\n".join(map(str, barriers))
+            return observed(host, Basis.WATCHED, "unreadable", path, *modes, barriers=listed)
     return None
 
 
@@ -145,33 +137,21 @@ def _unresolved(run: Run, process: Outcome, file: str, words: str) -> Fact:
 
 def _refused(run: Run, process: Outcome, load: Load, predicted: list[Fact]) -> list[Fact]:
     """The trace gives no reason for these: it is read from the files, the limits and the output."""
-
-    def observed(sign: SignName, path: str, *evidence: str, **fields: str) -> list[Fact]:
-        return [
-            Observed(
-                run.host(process),
-                Basis.WATCHED,
-                path,
-                sign=sign,
-                fields=fields,
-                evidence=[*evidence],
-            )
-        ]
-
+    fact = partial(observed, run.host(process), Basis.WATCHED)
     suspects, said = [load.unmappable] if load.unmappable else list(load.mapped), run.root.output
     binaries = {path: binary for path in suspects if (binary := binary_at(path))}
     if damaged := [x for x in predicted if isinstance(x, Observed) and x.sign == "corrupt"]:
         return [*damaged, *(each for each in predicted if each not in damaged)]
     path = next((path for path, binary in binaries.items() if binary.executable_stack), None)
     if path and ("executable stack" in said or (load.unmappable and not process.memory_limit)):
-        return observed("executable-stack", path, "Its header asks for one.")
+        return [fact("executable-stack", path, "Its header asks for one.")]
     in_static_tls = {p: b.tls_size for p, b in binaries.items() if b.static_tls and b.tls_size}
     if not load.unmappable and in_static_tls and ("static TLS" in said or not predicted):
         named = [path for path in in_static_tls if f"{os.path.basename(path)}: cannot allo" in said]
         path = max(named or in_static_tls, key=lambda path: in_static_tls[path])
-        return observed("static-tls", path, f"It needs {in_static_tls[path]:,} bytes.")
+        return [fact("static-tls", path, f"It needs {in_static_tls[path]:,} bytes.")]
     path = suspects[0] if suspects else load.asked or load.requester
     if process.memory_limit:
-        return observed("address-limit", path, bytes=str(process.memory_limit))
+        return [fact("address-limit", path, bytes=str(process.memory_limit))]
     lines = [f"Output: {x[:300]}" for x in said.splitlines() if f"{os.path.basename(path)}: " in x]
-    return predicted or observed("unmappable", path, *lines[-1:])
+    return predicted or [fact("unmappable", path, *lines[-1:])]

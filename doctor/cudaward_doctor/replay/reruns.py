@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from cudaward_doctor import ranking
 from cudaward_doctor.facts import Basis, Clash, Module, Weight
-from cudaward_doctor.installed.variables import Changes
+from cudaward_doctor.installed.variables import Changes, applied
 from cudaward_doctor.ranking import Verdict
-from cudaward_doctor.replay.diagnosis import Diagnosis
+from cudaward_doctor.replay.diagnosis import Diagnosis, diagnose
 from cudaward_doctor.replay.target import Target
 from cudaward_doctor.trials import Rerun, Trier
 
@@ -20,12 +20,12 @@ _MAY_DEPEND_ON_ORDER = ("crash", "crash-on-load", "hang-on-load", "symbol-missin
 def with_fixes_tried(
     diagnosis: Diagnosis,
     target: Target,
-    examine: Callable[[Target], Diagnosis],
     progress: Callable[[str], None],
     announce: Callable[[str], None] | None,
 ) -> Diagnosis:
     def rerun(changes: Changes, first: Module | None) -> Rerun:
-        after = examine(replace(target.with_variables(changes), import_first=first))
+        changed = replace(target, env=applied(target.env, changes), import_first=first)
+        after = diagnose(changed.run())
         return Rerun(ranking.rank(after.verdicts), after.process is not None)
 
     before = [*_blind_guess(diagnosis, target), *diagnosis.verdicts]
@@ -34,7 +34,7 @@ def with_fixes_tried(
     for clash in (each.fact for each in before if target.modules and not is_cured):
         if isinstance(clash, Clash) and clash.later and clash not in left:
             progress(f"Trying {clash.later.name} alone")
-            if examine(replace(target, modules=(clash.later.name,))).process is None:
+            if diagnose(replace(target, modules=(clash.later.name,)).run()).process is None:
                 note = f"Tried: {clash.later.name} imports well alone, and fails in either order."
                 sure = replace(clash, weight=Weight.ROOT, is_doubtful=False, in_either_order=True)
                 verdicts += ranking.read([replace(sure, evidence=[*clash.evidence, note])])
@@ -49,17 +49,12 @@ def with_fixes_tried(
 def _blind_guess(diagnosis: Diagnosis, target: Target) -> list[Verdict]:
     """No clash is in view, but a module that fails after others may still work before them."""
     process, run, importing = diagnosis.process, diagnosis.run, diagnosis.run.notes.importing
-    earlier = (
-        target.modules[: target.modules.index(importing)] if importing in target.modules else ()
-    )
-    if not (process and earlier and importing) or run.has_own_bug:
+    if not (process and importing and importing in target.modules[1:]) or run.has_own_bug:
         return []
     if ranking.rank(diagnosis.verdicts)[0].cause.name not in _MAY_DEPEND_ON_ORDER:
         return []
     culprit = next((x for x in reversed(process.global_scope) if "-packages/" in x), None)
-    clash = Clash(
-        run.host(process), Basis.WATCHED, culprit, victim=importing, later=Module(importing)
-    )
-    return ranking.read(
-        [replace(clash, earlier=" and ".join(earlier), weight=Weight.ROOT, is_doubtful=True)]
-    )
+    clash = Clash(run.host(process), Basis.WATCHED, culprit, victim=importing, weight=Weight.ROOT)
+    earlier = " and ".join(target.modules[: target.modules.index(importing)])
+    guess = replace(clash, earlier=earlier, later=Module(importing), is_doubtful=True)
+    return ranking.read([guess])

@@ -15,7 +15,6 @@ from cudaward_doctor.facts import Module
 from cudaward_doctor.host import Host
 from cudaward_doctor.installed.frameworks import package_of_module
 from cudaward_doctor.installed.surroundings import Surroundings, surroundings_of
-from cudaward_doctor.replay.target import Notes
 from cudaward_doctor.watch.child import CRASH_SIGNALS
 from cudaward_doctor.watch.records import Outcome, is_interpreter
 
@@ -42,6 +41,34 @@ _LAST_LINES = 12
 _CRASHES = {number.name for number in CRASH_SIGNALS}
 
 
+@dataclass(frozen=True)
+class Answer:
+    """What a framework said when it was asked. None where it has no way to say."""
+
+    framework: str
+    gpus: int | None
+    is_built_for_gpus: bool | None
+    refusal: str
+
+
+@dataclass
+class Notes:
+    """What the agent wrote. A command has no agent, and so no notes."""
+
+    sys_path: tuple[str, ...] = ()
+    importing: str | None = None
+    asking: str | None = None
+    is_unfinished: bool = False
+    folders: list[str] = field(default_factory=list)  # modules that proved to be bare folders
+    answers: list[Answer] = field(default_factory=list)
+
+    @property
+    def step(self) -> str | None:
+        if self.asking:
+            return f"ask {self.asking} whether it sees a GPU"
+        return self.importing and f"import {self.importing}"
+
+
 @dataclass
 class Run:
     root: Outcome
@@ -65,6 +92,10 @@ class Run:
         if not process.traced:  # How it ended is not known.
             return self.has_failed(self.root)
         return bool(process.exit_status or process.hung or has_crashed(process))
+
+    @cached_property
+    def failed(self) -> list[Outcome]:
+        return list(filter(self.has_failed, self.processes))
 
     @cached_property
     def last_words(self) -> str:
@@ -116,15 +147,11 @@ class Run:
         is_mac = process.loader is not None and process.loader.kind == "dyld"
         host = Host.of(self.surroundings(process, near), "macos" if is_mac else None)
         frames = [*reversed(process.stacks.python_stack)] or _PACKAGE_LINE.findall(self.last_words)
-        host.in_use = [
-            package_of_module(x) for x in re.findall(r"-packages/(\w+)", " ".join(frames))
-        ]
+        host.in_use = list(map(package_of_module, modules_in(" ".join(frames))))
         host.driver = self.driver
         if self.driver:
-            host.traits |= {
-                "driver-loaded": "",
-                "driver-works": "The driver starts in a new process.",
-            }
+            host.traits["driver-loaded"] = ""
+            host.traits["driver-works"] = "The driver starts in a new process."
             host.traits.pop("no-gpu", None)
         return host
 
@@ -144,6 +171,15 @@ class Run:
         if imported:
             return top_level(imported[0])
         return Module(self.notes.importing) if self.notes.importing else None
+
+
+def modules_in(text: str) -> list[str]:
+    """The top-level modules of the installed files that it names."""
+    return re.findall(r"-packages/(\w+)", text)
+
+
+def suspects_on_stack(process: Outcome) -> list[str]:
+    return [frame.suspect for frame in process.stacks.native_stack if frame.suspect]
 
 
 def has_crashed(process: Outcome) -> bool:

@@ -6,6 +6,7 @@ import filecmp
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from cudaward_doctor.installed import names, variables
 from cudaward_doctor.installed.copies import sound_copies
 from cudaward_doctor.installed.owners import owner_of
 from cudaward_doctor.replay.files import binary_at, dependencies, exports
-from cudaward_doctor.replay.run import Run, loaded_by, top_level
+from cudaward_doctor.replay.run import Run, loaded_by, suspects_on_stack, top_level
 from cudaward_doctor.watch.records import Load, Outcome, Search, can_be_culprit
 
 LACK = re.compile(r"version `(?P<version>.*?)'|symbol:? (?P<symbol>[^\s,]+)")
@@ -45,7 +46,7 @@ def with_the_symbol(run: Run, process: Outcome, load: Load) -> Shadowed | None:
 
 def suspects(run: Run, process: Outcome) -> Iterator[Shadowed]:
     """The process failed with no word from the loader. Was a copy in use that was not meant?"""
-    on_stack = [frame.library for frame in process.stacks.native_stack if frame.suspect]
+    on_stack = suspects_on_stack(process)
     loaded, preloads = loaded_by(process), variables.entries(run.environment(process), _PRELOAD)
     needed_by: dict[str, list[str]] = {}
     for path in loaded:
@@ -85,9 +86,10 @@ def _soname(path: str) -> str:
 
 
 def _differs(one: str, other: str) -> bool:
-    return os.path.isfile(other) and not (
-        os.path.samefile(one, other) or filecmp.cmp(one, other, shallow=False)
-    )
+    """A program may unpack a library, load it and delete it. Nothing is then known of it."""
+    with suppress(OSError):
+        return not (os.path.samefile(one, other) or filecmp.cmp(one, other, shallow=False))
+    return False
 
 
 def _in_run_path(winner: str, user: str) -> list[str]:

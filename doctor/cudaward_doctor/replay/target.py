@@ -9,16 +9,17 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from cudaward_doctor.facts import Module
-from cudaward_doctor.installed import variables
+from cudaward_doctor.replay.run import Answer, Notes, Run
 from cudaward_doctor.watch import Outcome, WatchedProcess
 
 _AGENT = Path(__file__).with_name("agent.py")
 _LAST_WAIT_SECONDS = 30.0
+_REPORT_SECONDS = 10.0  # for a Mac to write its crash report
 # Python imports this before the user's script, whose files stay as they are.
 _SITECUSTOMIZE = """\
 import os, sys
@@ -35,34 +36,6 @@ sys.path.remove({folder!r})
 
 
 @dataclass(frozen=True)
-class Answer:
-    """What a framework said when it was asked. None where it has no way to say."""
-
-    framework: str
-    gpus: int | None
-    is_built_for_gpus: bool | None
-    refusal: str
-
-
-@dataclass
-class Notes:
-    """What the agent wrote. A command has no agent, and so no notes."""
-
-    sys_path: tuple[str, ...] = ()
-    importing: str | None = None
-    asking: str | None = None
-    is_unfinished: bool = False
-    folders: list[str] = field(default_factory=list)  # modules that proved to be bare folders
-    answers: list[Answer] = field(default_factory=list)
-
-    @property
-    def step(self) -> str | None:
-        if self.asking:
-            return f"ask {self.asking} whether it sees a GPU"
-        return self.importing and f"import {self.importing}"
-
-
-@dataclass(frozen=True)
 class Target:
     command: tuple[str, ...]  # only the interpreter, if there are modules
     env: Mapping[str, str]
@@ -71,12 +44,9 @@ class Target:
     modules: tuple[str, ...] = ()
     import_first: Module | None = None
 
-    def with_variables(self, changes: Mapping[str, str | None]) -> Target:
-        return replace(self, env=variables.applied(self.env, changes))
-
     def run(
         self, *, stdin: int | None = None, echo: int | None = None, may_outlive: bool = False
-    ) -> tuple[Outcome, Notes]:
+    ) -> Run:
         with tempfile.TemporaryDirectory(prefix="cudaward-") as scratch:
             notes = Path(scratch, "notes")
             # Behind a pipe Python holds its output back, and a crash would lose it.
@@ -103,7 +73,9 @@ class Target:
                 echo=echo,
             )
             with _ending_with_us(process):
-                return self._wait(process, ends), _read_notes(notes, self.cwd)
+                outcome = self._wait(process, ends)
+            said = _read_notes(notes, self.cwd)
+        return Run(with_crash_reports(outcome), said, self.env, self.modules)
 
     def _wait(self, process: WatchedProcess, ends: SimpleQueue[Outcome]) -> Outcome:
         """Ctrl-C counts as the timeout, so that it tells where the command was stuck."""
@@ -128,9 +100,8 @@ def _ending_with_us(process: WatchedProcess) -> Iterator[None]:
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
 
-    numbers = (signal.SIGTERM, signal.SIGHUP) * (
-        threading.current_thread() is threading.main_thread()
-    )
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGTERM, signal.SIGHUP) if is_main else ()
     fatal = [number for number in numbers if signal.getsignal(number) is signal.SIG_DFL]
     for number in fatal:
         signal.signal(number, end)
@@ -139,6 +110,14 @@ def _ending_with_us(process: WatchedProcess) -> Iterator[None]:
     finally:
         for number in fatal:
             signal.signal(number, signal.SIG_DFL)
+
+
+def with_crash_reports(outcome: Outcome, seconds: float = _REPORT_SECONDS) -> Outcome:
+    if sys.platform != "darwin":
+        return outcome
+    from cudaward_doctor.replay import mac
+
+    return mac.with_crash_reports(outcome, seconds)
 
 
 def own_stdin() -> int | None:

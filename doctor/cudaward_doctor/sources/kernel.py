@@ -14,6 +14,7 @@ from cudaward_doctor.host import Host
 from cudaward_doctor.installed import names
 from cudaward_doctor.installed.places import glob
 from cudaward_doctor.installed.surroundings import read_text
+from cudaward_doctor.sources import observed
 
 _MODULE = "nvidia.ko"
 _WEB_DRIVER = "Library/Extensions/NVDAStartupWeb.kext"
@@ -42,9 +43,8 @@ def fault(host: Host) -> Observed | None:
             return _fact(host, "container-without-gpu", None, ["This is a container."])
         return _fact(host, "no-device-files", _MODULE, gpus, node="/dev/nvidia0")
     if root / "dev/nvidia-uvm" not in nodes:
-        evidence = [
-            f"There is only {', '.join(x.name for x in nodes)}, which is enough for nvidia-smi."
-        ]
+        present = ", ".join(node.name for node in nodes)
+        evidence = [f"There is only {present}, which is enough for nvidia-smi."]
         return _fact(host, "no-device-files", "nvidia-uvm.ko", evidence, node="/dev/nvidia-uvm")
     return None
 
@@ -77,9 +77,8 @@ def _no_module(host: Host, root: Path, gpus: list[str]) -> Observed:
     if built and kernel not in built:
         evidence = [*gpus, f"It is built for {', '.join(sorted(built))}."]
         return _fact(host, "module-not-built", _MODULE, evidence, kernel=kernel)
-    if any(
-        read_text(f).endswith("\1") for f in glob(root, "sys/firmware/efi/efivars/SecureBoot-*")
-    ):
+    secure_boot = glob(root, "sys/firmware/efi/efivars/SecureBoot-*")
+    if any(read_text(file).endswith("\1") for file in secure_boot):
         evidence = [*gpus, "Secure Boot is on, and the module is not loaded."]
         return replace(_fact(host, "secure-boot", _MODULE, evidence), is_doubtful=True)
     return _fact(host, "module-not-loaded", _MODULE, gpus)
@@ -89,15 +88,8 @@ def _fact(
     host: Host, sign: SignName, library: str | None, evidence: list[str], **fields: str
 ) -> Observed:
     host = replace(host, driver=library if sign == "module-mismatch" else None)
-    return Observed(
-        host,
-        Basis.PROBED,
-        library,
-        sign=sign,
-        fields=fields,
-        evidence=[*evidence],
-        weight=Weight.ROOT,
-    )
+    fact = observed(host, Basis.PROBED, sign, library, *evidence, **fields)
+    return replace(fact, weight=Weight.ROOT)
 
 
 def _plist(path: Path, *keys: str) -> str | None:

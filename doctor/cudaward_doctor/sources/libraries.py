@@ -7,11 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cudaward_doctor.facts import Basis, CompilerRefused, Fact, NotFound, Observed, SignName
+from cudaward_doctor.facts import Basis, CompilerRefused, Fact, NotFound, SignName
 from cudaward_doctor.host import Host
 from cudaward_doctor.installed import compilers
 from cudaward_doctor.installed.owners import owner_of
 from cudaward_doctor.installed.search import Miss, PassedOver, Search
+from cudaward_doctor.sources import observed
 
 _MOST_SHOWN = 6
 _SIGNS: dict[Miss, SignName] = {
@@ -35,29 +36,18 @@ def missing(
     search = Search(name, requester, searched, disk)
     evidence, nearest = _evidence(host, search), next(iter(search.copies), None)
     if nearest and nearest.miss in _SIGNS:
+        path, reason = str(nearest.copy.path), f"cannot be loaded: {nearest.why}"
+        fact = observed(host, basis, _SIGNS[nearest.miss], path, *evidence, reason=reason)
+        fact.fields["barriers"] = host.seen(_barrier(nearest.copy.real))
         sound = (str(each.copy.path) for each in search.copies if each.miss is Miss.OFF_PATH)
-        fields = {"reason": f"cannot be loaded: {nearest.why}"}
-        fields["barriers"] = host.seen(_barrier(nearest.copy.real))
-        fact = Observed(
-            host, basis, str(nearest.copy.path), sign=_SIGNS[nearest.miss], fields=fields
-        )
-        fact.better, fact.evidence = None if search.fixed_path else next(sound, None), evidence
-        return fact
+        return replace(fact, better=None if search.fixed_path else next(sound, None))
     if (not nearest or nearest.miss >= Miss.VERSION) and (folder := _closed_folder(host, search)):
-        fields = {"barriers": host.seen(_barrier(folder))}
-        evidence.append(f"This user may not enter {fields['barriers']}, so it cannot be seen.")
-        fact = Observed(host, basis, str(folder / search.file), sign="unreadable", fields=fields)
-        fact.is_doubtful, fact.evidence = True, evidence
-        return fact
-    return NotFound(
-        host,
-        basis,
-        name,
-        requester=requester,
-        search=search,
-        copies=search.copies,
-        evidence=evidence,
-    )
+        path, barrier = str(folder / search.file), host.seen(_barrier(folder))
+        evidence.append(f"This user may not enter {barrier}, so it cannot be seen.")
+        fact = observed(host, basis, "unreadable", path, *evidence, barriers=barrier)
+        return replace(fact, is_doubtful=True)
+    absent = NotFound(host, basis, name, requester=requester, search=search, copies=search.copies)
+    return replace(absent, evidence=evidence)
 
 
 def is_nowhere(fact: Fact) -> bool:
@@ -65,8 +55,9 @@ def is_nowhere(fact: Fact) -> bool:
     return isinstance(fact, NotFound) and not (fact.nearest and fact.nearest.miss <= Miss.VERSION)
 
 
-def is_only_in_another_version(fact: Fact) -> bool:
-    return isinstance(fact, NotFound) and bool(fact.nearest and fact.nearest.miss is Miss.VERSION)
+def is_on_disk(fact: Fact) -> bool:
+    """Whether the very version that was wanted is on disk, in some place or state."""
+    return not isinstance(fact, NotFound) or bool(fact.nearest and fact.nearest.miss < Miss.VERSION)
 
 
 def _evidence(host: Host, search: Search) -> list[str]:
@@ -75,9 +66,9 @@ def _evidence(host: Host, search: Search) -> list[str]:
         origin = f", of {owner}," if owner else ""
         return f"{host.seen(each.copy.path)}{origin} was passed over: {each.why}."
 
-    evidence = (
-        [f"{host.seen(search.requester)} asks for {search.file}."] if search.requester else []
-    )
+    evidence = []
+    if search.requester:
+        evidence.append(f"{host.seen(search.requester)} asks for {search.file}.")
     if folders := [host.seen(folder) for folder in search.searched]:
         more = f", and {len(folders) - _MOST_SHOWN} more" * (len(folders) > _MOST_SHOWN)
         evidence.append(f"The loader looked in {', '.join(folders[:_MOST_SHOWN])}{more}.")
@@ -111,17 +102,8 @@ def refusal_of_nvcc(host: Host, compiler: compilers.Compiler | None) -> list[Fac
     if not (host.disk and compiler and compiler.is_refusal):
         return []
     evidence = [f"{compiler.nvcc} could not compile a one-line kernel: {compiler.complaint}"]
-    evidence += [f"The host compiler is {compiler.host}: {compiler.host_banner}."] * bool(
-        compiler.host_banner
-    )
+    if compiler.host_banner:
+        evidence.append(f"The host compiler is {compiler.host}: {compiler.host_banner}.")
     accepted = compilers.accepted_compiler(compiler, host.disk)
-    return [
-        CompilerRefused(
-            host,
-            Basis.PROBED,
-            compiler.host,
-            compiler=compiler,
-            accepted=accepted,
-            evidence=evidence,
-        )
-    ]
+    fact = CompilerRefused(host, Basis.PROBED, compiler.host, compiler=compiler, accepted=accepted)
+    return [replace(fact, evidence=evidence)]

@@ -56,16 +56,16 @@ def examine(
         compiling = background.submit(compilers.compiler_of, disk)
         entries, frameworks = inventory.take(disk), builds.frameworks(disk)
         first_use = FirstUse(Prober(timeout, progress), disk, entries, announce)
-        results = [driver := first_use.driver()]
-        if gpus := driver.probe.facts.get("gpus"):
-            host.driver_cuda = names.numbers(driver.probe.facts.get("version", ""))
+        probes = [driver := first_use.driver()]
+        if gpus := driver.facts.get("gpus"):
+            host.driver_cuda = names.numbers(driver.facts.get("version", ""))
             host.capability = tuple(gpus[0].get("capability", ()))
             host.traits |= {"gpu-present": "", "driver-works": ""}
             host.traits.pop("no-gpu", None)
         toolkit = _toolkit(host, disk)
         chosen = toolkit if isinstance(toolkit, toolkits.Toolkit) else None
         for targets in choice.rounds(entries, chosen, disk):
-            results += first_use.libraries(targets)
+            probes += first_use.libraries(targets)
         progress("asking nvcc to compile a kernel")
         compiler = compiling.result()
     facts = [*inventory.facts(entries, host), *fit.facts(frameworks, entries, host)]
@@ -73,22 +73,21 @@ def examine(
     # Wheels bring an nvcc along for its other tools, and nobody runs it.
     if compiler and (compiler.on_path or any(each.name == "pycuda" for each in frameworks)):
         facts += libraries.refusal_of_nvcc(host, compiler)
-    verdicts = [*(each for result in results for each in result.verdicts), *ranking.read(facts)]
+    verdicts = [*(each for probe in probes for each in probe.verdicts), *ranking.read(facts)]
     unchosen = "none, with no working GPU"
     if isinstance(toolkit, Fact):
         # A machine whose own CUDA works is not ill because cudaward's worker would want another.
-        passed = {each.probe.target.library for each in results if not each.verdicts}
+        passed = {each.target.library for each in probes if not each.verdicts}
         is_served = passed >= {"cudart", "cublas"} or any(not x.cpu_only for x in frameworks)
         why = ranking.read([toolkit])[0]
         verdicts += [why] * (not is_served or why.cause.name == "gpu-unsupported")
         unchosen = why.summary
     ranked = ranking.rank(verdicts)
-    first = next(
-        (x for x in results if ranked and ranked[0].fact in [v.fact for v in x.verdicts]), None
-    )
-    report = Report(ranking.findings(ranked), (first or results[-1]).probe.outcome.loader)
+    of_first = (x for x in probes for each in x.verdicts if each.fact is ranked[0].fact)
+    first = next(of_first, None)
+    report = Report(ranking.findings(ranked), (first or probes[-1]).outcome.loader)
     return Survey(
-        report=replace(report, crash=first.crash, step=first.probe.step) if first else report,
+        report=replace(report, crash=first.crash, step=first.step) if first else report,
         python=disk.python,
         cards=hardware.cards(root),
         kernel_module=hardware.kernel_module(root),
@@ -96,7 +95,7 @@ def examine(
         libraries=entries,
         compiler=compiler,
         frameworks=frameworks,
-        results=results,
+        probes=probes,
         toolkit=str(chosen or unchosen),
     )
 
@@ -107,4 +106,4 @@ def _toolkit(host: Host, disk: Surroundings) -> toolkits.Toolkit | Fact | None:
         return None
     driver = 1000 * host.driver_cuda[0] + 10 * host.driver_cuda[1]
     capability = host.capability[0], host.capability[1]
-    return toolkits.search(disk.env, places.wheel_folders(disk), driver, capability, disk.root)
+    return toolkits.search(disk, places.wheel_folders(disk), driver, capability)

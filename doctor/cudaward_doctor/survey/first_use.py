@@ -7,26 +7,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from cudaward_doctor import crashes, first_calls, ranking, replay
-from cudaward_doctor.facts import Basis, Clash, Fact, Module, Observed, Shadowed, Unresolved, Weight
+from cudaward_doctor.facts import Basis, Clash, Fact, Module, Shadowed, Unresolved, Weight
 from cudaward_doctor.host import Host
-from cudaward_doctor.installed import catalog, names, variables
+from cudaward_doctor.installed import variables
 from cudaward_doctor.installed.surroundings import Surroundings
-from cudaward_doctor.ranking import Verdict
 from cudaward_doctor.releases import driver_file
-from cudaward_doctor.sources import libraries
+from cudaward_doctor.sources import observed
 from cudaward_doctor.survey.inventory import Entry, lookup
 from cudaward_doctor.survey.probes import Probe, Prober, Target
 from cudaward_doctor.trials import Rerun, Trier
-from cudaward_proto.report import Crash
 
 DRIVER = Target("cuda", driver_file())
-
-
-@dataclass(frozen=True)
-class Result:
-    probe: Probe
-    verdicts: list[Verdict] = field(default_factory=list)  # ranked; none if all went well
-    crash: Crash | None = None
 
 
 @dataclass
@@ -38,20 +29,20 @@ class FirstUse:
     _before: list[Target] = field(default_factory=list)  # what every child starts with
     _calls: bool = True
 
-    def driver(self) -> Result:
+    def driver(self) -> Probe:
         [probe] = self._run([DRIVER], self.disk.env)
-        result = self._result(probe)
+        judged = self._judged(probe)
         self._before = [] if probe.failed else [DRIVER]
         # Each library would call into a driver that dies, and be blamed for it.
         self._calls = not probe.died
-        return result
+        return judged
 
-    def libraries(self, targets: Sequence[Target]) -> Iterator[Result]:
+    def libraries(self, targets: Sequence[Target]) -> Iterator[Probe]:
         """All in one child, as a program has them. After a failure, another child has the rest."""
         while targets:
             probes = self._run(targets, self.disk.env)
             for index, probe in enumerate(probes):
-                yield self._result(probe, company=targets[:index])
+                yield self._judged(probe, company=targets[:index])
             if probes[-1].target == DRIVER:
                 return
             targets = targets[len(probes) :]
@@ -61,36 +52,25 @@ class FirstUse:
         probes = self.prober.run([*self._before, *targets], env, calls=self._calls)
         return probes[:1] if self._before and probes[0].failed else probes[len(self._before) :]
 
-    def _result(self, probe: Probe, company: Sequence[Target] = ()) -> Result:
+    def _judged(self, probe: Probe, company: Sequence[Target] = ()) -> Probe:
         if not probe.failed:
-            return Result(probe)
+            return probe
         facts, host = _facts(probe, self.disk), Host.of(self.disk)
         crash = crashes.crash_of(probe.outcome, facts[-1].library) if probe.died else None
-        spare = self._spare_copy(probe.target.path)
+        path, spare = probe.target.path, self._spare_copy(probe.target.path)
         if rival := self._rival(probe, company):
-            evidence = [f"They are {probe.target.path} and {rival.path}."]
-            facts.insert(
-                0,
-                Clash(host, Basis.PROBED, rival.path, victim=probe.target.path, evidence=evidence),
-            )
-        elif spare and any(
-            os.path.dirname(probe.target.path) == x
-            for x in variables.entries(host.env, host.variable)
-        ):
+            evidence = [f"They are {path} and {rival.path}."]
+            facts.insert(0, Clash(host, Basis.PROBED, rival.path, victim=path, evidence=evidence))
+        elif spare and os.path.dirname(path) in variables.entries(host.env, host.variable):
             fact = Shadowed(
-                host,
-                Basis.PROBED,
-                probe.target.path,
-                user="a program",
-                better=spare,
-                route="search-path",
+                host, Basis.PROBED, path, user="a program", better=spare, route="search-path"
             )
             facts.append(replace(fact, can_drop_folder=True, weight=Weight.SUSPECT))
 
         def rerun(changes: variables.Changes, _: Module | None) -> Rerun:
             env, target = variables.applied(self.disk.env, changes), probe.target
-            if spare and os.path.dirname(target.path) not in variables.entries(env, host.variable):
-                target = replace(target, path=spare, companions=())
+            if spare and os.path.dirname(path) not in variables.entries(env, host.variable):
+                target = replace(target, path=spare)
             again = self._run([target], env)[-1]
             left = _facts(again, replace(self.disk, env=env)) if again.failed else []
             return Rerun(ranking.rank(ranking.read(left)), again.failed)
@@ -103,7 +83,7 @@ class FirstUse:
                 verdict.weight = Weight.BACKGROUND  # that there is no GPU here is no news
             elif verdict.weight is not Weight.SYMPTOM:  # no other library's fault explains it
                 verdict.weight, verdict.fact.basis = Weight.ERROR, Basis.PROBED
-        return Result(probe, verdicts, crash)
+        return replace(probe, verdicts=verdicts, crash=crash)
 
     def _rival(self, probe: Probe, company: Sequence[Target]) -> Target | None:
         """The one beside which it fails, if it works alone. A hang would cost its time each try."""
@@ -116,48 +96,29 @@ class FirstUse:
     def _spare_copy(self, path: str) -> str | None:
         """Another sound file of the same name."""
         copies = (entry.copy for entry in self.entries if entry.is_usable and os.sep in path)
-        others = (
-            x
-            for x in copies
-            if x.path.name == os.path.basename(path) and str(x.real) != os.path.realpath(path)
-        )
-        return next((str(copy.path) for copy in others), None)
+        namesakes = (copy for copy in copies if copy.path.name == os.path.basename(path))
+        return next((str(x.path) for x in namesakes if x.real != self.disk.real(path)), None)
 
 
 def _facts(probe: Probe, disk: Surroundings) -> list[Fact]:
-    host, said, file = Host.of(disk), probe.facts, probe.file
+    host, said, file, outcome = Host.of(disk), probe.facts, probe.file, probe.outcome
     if probe.died:
         library = file if probe.step != "start Python" else None
-        death = crashes.death_of(
-            probe.outcome, host, step=probe.step, loading=True, library=library
-        )
-        return [*replay.analyse_death(probe.outcome, disk.env, disk.sys_path), death]
+        death = crashes.death_of(outcome, host, step=probe.step, loading=True, library=library)
+        return [*replay.analyse_death(outcome, disk.env, disk.sys_path), death]
     if "refusal" in said:
         # The loader may have found it by name, and then refused it.
-        found = file if os.sep in file else lookup(file, disk)[0]
+        found = file if os.sep in file else lookup(file, disk).path
         return first_calls.refusal(host, found or said["refusal"][0], said["refusal"][1])
     if "wrong" in said:
-        return [Observed(host, Basis.PROBED, file, sign="wrong-answer", evidence=[said["wrong"]])]
+        return [observed(host, Basis.PROBED, "wrong-answer", file, said["wrong"])]
     if said.get("gpus") == []:
-        return [Observed(host, Basis.PROBED, sign="no-device", evidence=["It counts no GPU."])]
+        return [observed(host, Basis.PROBED, "no-device", None, "It counts no GPU.")]
     if "status" not in said:
-        evidence = [f"It does not define {said['lacks'][0]}."]
-        return [
-            Unresolved(
-                host, Basis.PROBED, file, user=None, symbols=said["lacks"], evidence=evidence
-            )
-        ]
+        fact = Unresolved(host, Basis.PROBED, file, user=None, symbols=said["lacks"])
+        return [replace(fact, evidence=[f"It does not define {said['lacks'][0]}."])]
     path, status, message = said["status"]
     host.driver = replace(probe, target=DRIVER).file
-    fact = first_calls.status(host, host.driver if path == DRIVER.path else path, status, message)
-    # A library loads its own parts by name, and says only that one of them failed.
-    family = catalog.component_of(names.parse(path))
-    lookups = probe.outcome.loader.failed_lookups if probe.outcome.loader else []
-    parts = [
-        name for name in lookups if family and catalog.component_of(names.parse(name)) is family
-    ]
-    if parts and ranking.read([fact])[0].cause.name == "library-missing":
-        searched = variables.entries(host.env, host.variable)
-        fact = libraries.missing(host, Basis.PROBED, parts[-1], path, searched)
-        fact.evidence.insert(0, message)
-    return [fact]
+    path = host.driver if path == DRIVER.path else path
+    lookups = outcome.loader.failed_lookups if outcome.loader else []
+    return [first_calls.status(host, path, status, message, lookups)]

@@ -8,11 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from cudaward_doctor import loaders
-from cudaward_doctor.binaries import BadBinary, read_binary
+from cudaward_doctor.binaries import read_binary
 from cudaward_doctor.facts import Basis, Fact, Shadowed
 from cudaward_doctor.host import Host
 from cudaward_doctor.installed import copies, names
@@ -47,11 +48,7 @@ class Entry:
 
     @property
     def standing(self) -> str:
-        flaws = [
-            self.copy.detail,
-            "a stub" * self.copy.is_stub,
-            "not for this machine" * self.is_foreign,
-        ]
+        stub, foreign = "a stub" * self.copy.is_stub, "not for this machine" * self.is_foreign
         if self.rule:
             place = f"wins, by {self.rule}"
         elif self.copy.name.is_private:
@@ -60,7 +57,7 @@ class Entry:
             place = f"loses to {self.rival}"
         else:
             place = "off the search path"
-        return "; ".join(filter(None, [place, *flaws]))
+        return "; ".join(filter(None, [place, self.copy.detail, stub, foreign]))
 
     def to_dict(self) -> dict[str, Any]:
         owner = self.owner
@@ -80,13 +77,9 @@ class Entry:
         }
 
 
-def lookup(
-    name: str, surroundings: Surroundings, requester: Path | None = None
-) -> tuple[str | None, str, list[str]]:
+def lookup(name: str, disk: Surroundings, requester: Path | None = None) -> loaders.Node:
     """The file that the loader would take, the rule, and the files that it tries before."""
-    asker = requester or surroundings.python
-    node = loaders.locate(name, env=surroundings.env, requester=asker, root=surroundings.root)
-    return node.path, node.rule, [attempt.path for attempt in node.attempts]
+    return loaders.locate(name, env=disk.env, requester=requester or disk.python, root=disk.root)
 
 
 def take(surroundings: Surroundings) -> list[Entry]:
@@ -95,23 +88,21 @@ def take(surroundings: Surroundings) -> list[Entry]:
     for copy in copies.cuda_copies(surroundings):
         links[copy.real].append(copy)
     ours = read_binary(sys.executable)
-    winners: dict[str, tuple[str | None, str, list[str]]] = {}
+    winner_of = cache(lambda name: lookup(name, surroundings))
     entries = []
     for group in links.values():
         copy = max(group, key=_is_asked_for)
-        name = copy.path.name
-        if name not in winners:
-            winners[name] = lookup(name, surroundings)
-        winner, rule, _ = winners[name]
-        wins = winner is not None and surroundings.real(winner) == copy.real
+        winner = winner_of(copy.path.name)
+        wins = winner.path and surroundings.real(winner.path) == copy.real
+        place = winner.path and f"{os.path.dirname(winner.path)} ({winner.rule})"
         is_ours = copy.format == ours.format and set(copy.architectures) & set(ours.architectures)
         entry = Entry(
             copy,
             names=tuple(dict.fromkeys(each.path.name for each in group)),
             owner=owner_of(copy.path, surroundings),
             is_foreign=copy.format is not None and not is_ours,
-            rule=rule if wins else None,
-            rival=f"{os.path.dirname(winner)} ({rule})" if winner and not wins else None,
+            rule=winner.rule if wins else None,
+            rival=None if wins else place,
         )
         entries.append(entry)
     return entries
@@ -123,23 +114,20 @@ def facts(entries: list[Entry], host: Host) -> Iterator[Fact]:
     for entry in entries:
         copy = entry.copy
         is_met = entry.rule or (entry.is_chosen and not entry.rival)
-        is_bad = copy.fault in ("corrupt", "unreadable") or (
-            entry.is_foreign and copy.path.name not in sound
-        )
+        is_only_foreign = entry.is_foreign and copy.path.name not in sound
+        is_bad = copy.fault in ("corrupt", "unreadable") or is_only_foreign
         # A bare name is the linker's, and may rightly be a script.
         if is_met and is_bad and copy.name.version:
-            yield libraries.missing(
-                host, Basis.PREDICTED, copy.path.name, None, [str(copy.path.parent)]
-            )
+            searched = [str(copy.path.parent)]
+            yield libraries.missing(host, Basis.PREDICTED, copy.path.name, None, searched)
     # LD_LIBRARY_PATH beats a RUNPATH, and so can hand a library a stranger for a sibling.
     intruders = {e.copy.path.name for e in entries if e.rule == "LD_LIBRARY_PATH"}
     displaced = intruders & {e.copy.path.name for e in entries if e.rival}
-    for entry in (each for each in entries if displaced and each.is_usable and each.is_chosen):
-        with suppress(OSError, BadBinary):
-            if displaced.intersection(read_binary(entry.copy.real).needs):
-                yield from (
-                    x for x in loaders.predict(entry.copy.path, host) if isinstance(x, Shadowed)
-                )
+    for entry in entries:
+        if entry.is_usable and entry.is_chosen and displaced.intersection(entry.copy.needs):
+            with suppress(OSError):
+                predicted = loaders.predict(entry.copy.path, host)
+                yield from (fact for fact in predicted if isinstance(fact, Shadowed))
 
 
 def _is_asked_for(copy: Copy) -> tuple[bool, bool, int]:

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from ctypes import byref, c_float, c_int, c_size_t, c_void_p
+from functools import partial
 from typing import Any
 
 from cudaward_doctor.watch import child
@@ -45,12 +46,12 @@ class Probe:
     def try_library(self, name: str, *files: str) -> bool:
         """False after an error, which may have spoiled this process for the other libraries."""
         *needs, path = files
-        facts: dict[str, Any] = {}
-        self.facts = facts
+        self.facts = facts = dict[str, Any]()
         try:
             library = Library(name, path, self._announce, needs)
             if self._make_calls:
-                getattr(self, name)(library)
+                with self._if_exported():
+                    getattr(self, name)(library)
         except LibraryError as error:
             facts["refusal"] = (error.path, error.message)
         except CudaError as error:
@@ -71,113 +72,94 @@ class Probe:
         with suppress(CudaError, LibraryError):
             self.facts["version"] = _release(fetch(c_int, driver.step("cuDriverGetVersion")))
         driver.step("cuInit")(0)
-        with self._if_exported():
-            count = fetch(c_int, driver.step("cuDeviceGetCount"))
-            self.facts["gpus"] = gpus = [{"name": "a GPU"} for _ in range(count)]
-            handles = [self._describe(driver, *each) for each in enumerate(gpus)]
-            if handles:
-                context = fetch(Handle, driver.step("cuDevicePrimaryCtxRetain"), handles[0])
-                driver.step("cuCtxSetCurrent")(context)
-                self._on_gpu(driver, lambda _: None, _INPUT)
-                self._gpu, self._capability = driver, self.facts["gpus"][0]["capability"]
-                self.facts["did"] = "copied to the GPU and back"
-        self._has_gpu = bool(self.facts.get("gpus"))
+        count = fetch(c_int, driver.step("cuDeviceGetCount"))
+        self.facts["gpus"] = gpus = [{"name": "a GPU"} for _ in range(count)]
+        self._has_gpu = count > 0
+        if handles := [self._describe(driver, *each) for each in enumerate(gpus)]:
+            context = fetch(Handle, driver.step("cuDevicePrimaryCtxRetain"), handles[0])
+            driver.step("cuCtxSetCurrent")(context)
+            self._on_gpu(driver, "copied to the GPU and back", lambda _: None, _INPUT)
+            self._gpu, self._capability = driver, self.facts["gpus"][0]["capability"]
 
     def cudart(self, cudart: Library) -> None:
         with self._if_exported(), self._expected_to_fail_with_no_gpu():
             self.facts["version"] = _release(fetch(c_int, cudart.step("cudaRuntimeGetVersion")))
-        with self._if_exported(), self._expected_to_fail_with_no_gpu():
+        with self._expected_to_fail_with_no_gpu():
             count = fetch(c_int, cudart.step("cudaGetDeviceCount"))
             self.facts["did"] = f"counted {count} GPU{'s' * (count != 1)}"
 
     def cublas(self, cublas: Library) -> None:
-        with self._if_exported(), self._expected_to_fail_with_no_gpu():
+        def square(address: int) -> None:
+            a, c = (address, 2), (address + 16, 2)
+            shape = (table.CUBLAS_OP_N, table.CUBLAS_OP_N, 2, 2, 2)
+            one, zero = byref(c_float(1)), byref(c_float(0))
+            # Every version has this call, with these arguments.
+            cublas.step("cublasSgemm_v2")(handle, *shape, one, *a, *a, zero, *c)
+
+        with self._expected_to_fail_with_no_gpu():
             handle = fetch(Handle, cublas.step("cublasCreate_v2"))
             self.facts["did"] = "made a handle"
-            if self._gpu is None:
-                return
-
-            def square(address: int) -> None:
-                a, c = (address, 2), (address + 16, 2)
-                shape = (table.CUBLAS_OP_N, table.CUBLAS_OP_N, 2, 2, 2)
-                one, zero = byref(c_float(1)), byref(c_float(0))
-                # Every version has this call, with these arguments.
-                cublas.step("cublasSgemm_v2")(handle, *shape, one, *a, *a, zero, *c)
-
-            self._on_gpu(self._gpu, square, (*_INPUT, 7, 10, 15, 22))
-            self.facts["did"] = "multiplied two matrices"
+        if self._gpu:
+            self._on_gpu(self._gpu, "multiplied two matrices", square, (*_INPUT, 7, 10, 15, 22))
 
     def cudnn(self, cudnn: Library) -> None:
-        with self._if_exported():
-            self.facts["version"] = _version(cudnn, "cudnnGetProperty")
+        self._ask_version(cudnn, "cudnnGetProperty")
         # cuDNN loads its parts at first use, and some versions abort if one is not there.
-        with self._if_exported():
-            tensor = fetch(Handle, cudnn.step("cudnnCreateTensorDescriptor"))
-            fetch(Handle, cudnn.step("cudnnCreateConvolutionDescriptor"))
-            self.facts["did"] = "made descriptors"
-        if self._gpu is None:
-            return
-        with self._if_exported():
+        tensor = fetch(Handle, cudnn.step("cudnnCreateTensorDescriptor"))
+        fetch(Handle, cudnn.step("cudnnCreateConvolutionDescriptor"))
+        self.facts["did"] = "made descriptors"
+        if driver := self._gpu:
             handle = fetch(Handle, cudnn.step("cudnnCreate"))
             layout = (cudnn_table.CUDNN_TENSOR_NCHW, cudnn_table.CUDNN_DATA_FLOAT, 1, 1, 2, 2)
-            tensor = fetch(Handle, cudnn.step("cudnnCreateTensorDescriptor"))
             cudnn.step("cudnnSetTensor4dDescriptor")(tensor, *layout)
-            fill, five = cudnn.step("cudnnSetTensor"), byref(c_float(5))
-            self._on_gpu(self._gpu, lambda at: fill(handle, tensor, at, five), (5, 5, 5, 5))
-            self.facts["did"] = "filled a tensor"
+            fill = partial(cudnn.step("cudnnSetTensor"), handle, tensor)
+            self._on_gpu(driver, "filled a tensor", lambda x: fill(x, byref(c_float(5))), (5,) * 4)
 
     def cufft(self, cufft: Library) -> None:
-        with self._if_exported():
-            self.facts["version"] = _version(cufft, "cufftGetProperty")
-            self.facts["did"] = "gave its version"
-        if self._gpu is None:
-            return
-        with self._if_exported():
+        def transform(address: int) -> None:
             plan = fetch(c_int, cufft.step("cufftPlan1d"), 2, table.CUFFT_C2C, 1)
+            cufft.step("cufftExecC2C")(plan, address, address, table.CUFFT_FORWARD)
 
-            def transform(address: int) -> None:
-                cufft.step("cufftExecC2C")(plan, address, address, table.CUFFT_FORWARD)
-
-            self._on_gpu(self._gpu, transform, (4, 6, -2, -2))
-            self.facts["did"] = "transformed two points"
+        self._ask_version(cufft, "cufftGetProperty")
+        if self._gpu:
+            self._on_gpu(self._gpu, "transformed two points", transform, (4, 6, -2, -2))
 
     def cusolver(self, cusolver: Library) -> None:
-        with self._if_exported():
-            self.facts["version"] = _version(cusolver, "cusolverGetProperty")
-            self.facts["did"] = "gave its version"
+        self._ask_version(cusolver, "cusolverGetProperty")
         if (driver := self._gpu) is None:
             return
-        with self._if_exported():
-            handle, length = fetch(Handle, cusolver.step("cusolverDnCreate")), c_int()
-            cusolver.step("cusolverDnSgetrf_bufferSize")(handle, 2, 2, None, 2, byref(length))
-            workspace = fetch(DevicePointer, driver.step("cuMemAlloc_v2"), 4 * length.value + 4)
+        handle, length = fetch(Handle, cusolver.step("cusolverDnCreate")), c_int()
+        cusolver.step("cusolverDnSgetrf_bufferSize")(handle, 2, 2, None, 2, byref(length))
+        workspace = fetch(DevicePointer, driver.step("cuMemAlloc_v2"), 4 * length.value + 4)
 
-            def factor(address: int) -> None:
-                pivots, info = address + 16, address + 24
-                cusolver.step("cusolverDnSgetrf")(handle, 2, 2, address, 2, workspace, pivots, info)
+        def factor(address: int) -> None:
+            pivots, info = address + 16, address + 24
+            cusolver.step("cusolverDnSgetrf")(handle, 2, 2, address, 2, workspace, pivots, info)
 
-            self._on_gpu(driver, factor, (2, 0.5, 4, 1))
-            self.facts["did"] = "factored a matrix"
+        self._on_gpu(driver, "factored a matrix", factor, (2, 0.5, 4, 1))
 
     def nvrtc(self, nvrtc: Library) -> None:
+        major, minor = c_int(), c_int()
+        nvrtc.step("nvrtcVersion")(byref(major), byref(minor))
+        self.facts["version"] = f"{major.value}.{minor.value}"
+        image = compile_program(nvrtc, "probe.cu", _KERNEL, (), self._capability).image
+        self.facts["did"] = "compiled a kernel"
+        if (driver := self._gpu) is None:
+            return
+        module = fetch(Handle, driver.step("cuModuleLoadData"), image)
+        kernel = fetch(Handle, driver.step("cuModuleGetFunction"), module, b"repeat")
+
+        def launch(address: int) -> None:
+            argument = DevicePointer(address)
+            arguments = (c_void_p * 1)(ctypes.addressof(argument))
+            driver.step("cuLaunchKernel")(kernel, 1, 1, 1, 4, 1, 1, 0, None, arguments, None)
+
+        self._on_gpu(driver, "compiled a kernel and ran it", launch, _INPUT * 2)
+
+    def _ask_version(self, library: Library, get_property: str) -> None:
         with self._if_exported():
-            major, minor = c_int(), c_int()
-            nvrtc.step("nvrtcVersion")(byref(major), byref(minor))
-            self.facts["version"] = f"{major.value}.{minor.value}"
-            image = compile_program(nvrtc, "probe.cu", _KERNEL, (), self._capability).image
-            self.facts["did"] = "compiled a kernel"
-            if (driver := self._gpu) is None:
-                return
-            module = fetch(Handle, driver.step("cuModuleLoadData"), image)
-            kernel = fetch(Handle, driver.step("cuModuleGetFunction"), module, b"repeat")
-
-            def launch(address: int) -> None:
-                argument = DevicePointer(address)
-                arguments = (c_void_p * 1)(ctypes.addressof(argument))
-                driver.step("cuLaunchKernel")(kernel, 1, 1, 1, 4, 1, 1, 0, None, arguments, None)
-
-            self._on_gpu(driver, launch, _INPUT * 2)
-            self.facts["did"] = "compiled a kernel and ran it"
+            self.facts["version"] = ".".join(map(str, library.version(get_property)))
+            self.facts["did"] = "gave its version"
 
     def _describe(self, driver: Library, ordinal: int, gpu: dict[str, Any]) -> int:
         handle = fetch(c_int, driver.step("cuDeviceGet"), ordinal)
@@ -193,7 +175,7 @@ class Probe:
         return handle
 
     def _on_gpu(
-        self, driver: Library, work: Callable[[int], None], expected: tuple[float, ...]
+        self, driver: Library, did: str, work: Callable[[int], None], expected: tuple[float, ...]
     ) -> None:
         """Give `work` a buffer that starts with _INPUT, and check how it starts afterwards."""
         host = (c_float * 8)(*_INPUT)
@@ -209,6 +191,7 @@ class Probe:
         driver.step("cuMemFree_v2")(address)
         if (answer := tuple(result)[: len(expected)]) != expected:
             raise WrongAnswer(f"It computed {list(answer)}, and {list(expected)} is right.")
+        self.facts["did"] = did
 
     @contextmanager
     def _if_exported(self) -> Iterator[None]:
@@ -233,10 +216,6 @@ class Probe:
 
 def _release(number: int) -> str:
     return f"{number // 1000}.{number % 1000 // 10}"
-
-
-def _version(library: Library, get_property: str) -> str:
-    return ".".join(map(str, library.version(get_property)))
 
 
 def main() -> None:

@@ -13,7 +13,10 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from cudaward_doctor.ranking import Verdict
+from cudaward_doctor.toolkits import builtins_of
 from cudaward_doctor.watch import Outcome, WatchedProcess
+from cudaward_proto.report import Crash
 
 # The child runs our interpreter with our path, whatever the user's variables say of theirs.
 # It is run as a file, since importing this package would load far more than it needs.
@@ -28,7 +31,12 @@ _REAP_SECONDS = 15.0  # a process that is stuck in the driver may never die
 class Target:
     library: str  # a key of the kernels' table: "cuda", "cublas"
     path: str  # or a name for the loader to search for
-    companions: tuple[str, ...] = ()  # loaded first
+
+    @property
+    def files(self) -> list[str]:
+        """NVRTC 13.0 cannot find its own builtins, so every program has to load them for it."""
+        builtins = builtins_of(Path(self.path)) if self.library == "nvrtc" else []
+        return [*map(str, builtins), self.path]
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,8 @@ class Probe:
     step: str  # the last that was begun
     facts: dict[str, Any] = field(default_factory=dict)  # from probe_child
     died: bool = False
+    verdicts: list[Verdict] = field(default_factory=list)  # ranked, once it has been judged
+    crash: Crash | None = None
 
     @property
     def failed(self) -> bool:
@@ -63,23 +73,15 @@ class Prober:
     ) -> list[Probe]:
         """One child tries them in order. It goes no further than its first error, or its death."""
         reading, writing = os.pipe()
-        files = [(each.library, *each.companions, each.path) for each in targets]
+        files = [(each.library, *each.files) for each in targets]
         plan = json.dumps({"pipe": writing, "calls": calls, "targets": files})
+        command = [sys.executable, "-I", "-S", "-c", _START, plan, _CHILD, *filter(None, sys.path)]
         ends: SimpleQueue[Outcome] = SimpleQueue()
         step, finished = "start Python", []
         with tempfile.TemporaryDirectory(prefix="cudaward-") as scratch, open(reading, "rb", 0):
             try:
                 process = WatchedProcess(
-                    [
-                        sys.executable,
-                        "-I",
-                        "-S",
-                        "-c",
-                        _START,
-                        plan,
-                        _CHILD,
-                        *filter(None, sys.path),
-                    ],
+                    command,
                     env=env,
                     cwd=os.getcwd(),
                     scratch=Path(scratch),

@@ -13,8 +13,8 @@ from cudaward_doctor.installed.builds import Framework
 from cudaward_doctor.installed.compilers import Compiler
 from cudaward_doctor.sources.kernel import release_of_driver
 from cudaward_doctor.survey.choice import LIBRARIES
-from cudaward_doctor.survey.first_use import Result
 from cudaward_doctor.survey.inventory import Entry
+from cudaward_doctor.survey.probes import Probe
 from cudaward_proto.report import Report
 from cudaward_proto.text import byte_size
 
@@ -41,16 +41,16 @@ class Survey:
     libraries: list[Entry]
     compiler: Compiler | None
     frameworks: list[Framework]
-    results: list[Result]  # the driver's first
+    probes: list[Probe]  # the driver's first
     toolkit: str  # the one that cudaward's worker would use, or why there is none
 
     @property
     def gpus(self) -> list[dict[str, Any]]:
-        return list(self.results[0].probe.facts.get("gpus", []))
+        return list(self.probes[0].facts.get("gpus", []))
 
     @property
     def driver_library(self) -> str | None:
-        file = self.results[0].probe.file
+        file = self.probes[0].file
         return file if os.sep in file and os.path.exists(file) else None
 
     def to_dict(self) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class Survey:
                 "kernel_module": self.kernel_module,
                 "library": library,
                 "library_version": library and release_of_driver(library),
-                "cuda": self.results[0].probe.facts.get("version"),
+                "cuda": self.probes[0].facts.get("version"),
                 "device_nodes": {str(node): is_open for node, is_open in self.device_nodes.items()},
             },
             "toolkit": self.toolkit,
@@ -86,15 +86,15 @@ class Survey:
             ],
             "probes": [
                 {
-                    "library": _TITLES[each.probe.target.library],
-                    "path": each.probe.file,
-                    "version": each.probe.facts.get("version"),
+                    "library": _TITLES[each.target.library],
+                    "path": each.file,
+                    "version": each.facts.get("version"),
                     "ok": not each.verdicts,
-                    "step": each.probe.step,
+                    "step": each.step,
                     "result": _outcome(each),
                     "crash": each.crash and asdict(each.crash),
                 }
-                for each in self.results
+                for each in self.probes
             ],
         }
 
@@ -119,10 +119,9 @@ class Survey:
                 facts += [f"capability {names.dotted(gpu['capability'])}", byte_size(gpu["memory"])]
             rows.append([f"GPU {ordinal}", ", ".join(facts)])
         if verbose or not self.gpus:
-            rows += [
-                [f"PCI {card.address}", f"{card.model}, held by {card.bound_to or 'no driver'}"]
-                for card in self.cards
-            ]
+            for card in self.cards:
+                holder = card.bound_to or "no driver"
+                rows.append([f"PCI {card.address}", f"{card.model}, held by {holder}"])
         if len(rows) == 1:
             rows.append(["GPU", "none found"])
         rows.append(["kernel module", self.kernel_module or "not loaded"])
@@ -148,19 +147,15 @@ class Survey:
     def _calls(self, verbose: bool) -> Table:
         rows = [["library", "version", "result", "file"]]
         for library in ("cuda", *LIBRARIES):
-            probes = [each for each in self.results if each.probe.target.library == library]
-            rows += [
-                [_TITLES[library], self._version(each), _outcome(each), each.probe.file]
-                for each in probes
-            ]
+            probes = [each for each in self.probes if each.target.library == library]
+            rows += [[_TITLES[library], self._version(x), _outcome(x), x.file] for x in probes]
             if not probes:
                 has_copy = any(entry.copy.name.stem == library for entry in self.libraries)
                 rows.append([_TITLES[library], "", "not tried" if has_copy else "not found", ""])
         is_contested = len(rows) > len(LIBRARIES) + 2
         return rows if verbose or is_contested else [row[:-1] for row in rows]
 
-    def _version(self, result: Result) -> str:
-        probe = result.probe
+    def _version(self, probe: Probe) -> str:
         if stated := probe.facts.get("version"):
             return f"CUDA {stated}" if probe.target.library == "cuda" else str(stated)
         if probe.target.library == "cuda":
@@ -177,12 +172,13 @@ class Survey:
 
     def _notable(self) -> list[Entry]:
         stems = [e.copy.name.stem for e in self.libraries if not e.copy.name.is_private]
+        contested = {stem for stem in _TITLES if stems.count(stem) > 1}
         return [
             entry
             for entry in self.libraries
-            if (entry.rule and not entry.is_usable)
-            or entry.copy.fault
-            or (stems.count(stem := entry.copy.name.stem) > 1 and stem in ("cuda", *LIBRARIES))
+            if entry.copy.fault
+            or (entry.rule and not entry.is_usable)
+            or entry.copy.name.stem in contested
         ]
 
 
@@ -194,16 +190,13 @@ def _copies(entries: list[Entry], verbose: bool) -> Table:
 
     rows = [["file", "version", "built for", "owner", "in a search by name"]]
     for entry in sorted(entries, key=order):
-        copy = entry.copy
+        copy, owner = entry.copy, str(entry.owner or "")
         architectures = ", ".join(copy.architectures)
-        rows.append(
-            [str(copy.path), copy.version, architectures, str(entry.owner or ""), entry.standing]
-        )
+        rows.append([str(copy.path), copy.version, architectures, owner, entry.standing])
     return rows if verbose else [[row[0], *row[3:]] for row in rows]
 
 
-def _outcome(result: Result) -> str:
-    probe = result.probe
-    if result.verdicts:
-        return f"failed to {probe.step} [{result.verdicts[0].cause.name}]"
+def _outcome(probe: Probe) -> str:
+    if probe.verdicts:
+        return f"failed to {probe.step} [{probe.verdicts[0].cause.name}]"
     return str(probe.facts.get("did", "loaded"))

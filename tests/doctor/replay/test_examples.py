@@ -14,8 +14,7 @@ from cudaward_doctor import replay
 from cudaward_doctor.crashes import explain_death
 from cudaward_doctor.replay import mac
 from cudaward_doctor.replay.diagnosis import diagnose
-from cudaward_doctor.replay.run import Run
-from cudaward_doctor.replay.target import Notes
+from cudaward_doctor.replay.run import Notes, Run
 from cudaward_doctor.watch import child
 from cudaward_doctor.watch.dyld_trace import parse_dyld
 from cudaward_doctor.watch.records import Outcome, Program
