@@ -1,7 +1,5 @@
 """The facts behind a load or a first call that failed, in a worker or in one of our probes."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence

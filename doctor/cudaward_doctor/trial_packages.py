@@ -1,7 +1,5 @@
 """Install a proposal's packages in a throw-away folder, to stand before the user's own."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

@@ -8,10 +8,9 @@
 | packages | installed in a temporary folder that comes before the user's own |
 
 A cure verifies the fix, and makes a guess certain. A guess whose fix fails is dropped. A certain
-cause whose fix fails gets its next proposal, or none. The user's files are never changed.
+cause whose fix fails gets its next proposal, or none. A trial that the command overrides, by
+setting the variable itself, proves nothing. The user's files are never changed.
 """
-
-from __future__ import annotations
 
 import os
 import tempfile
@@ -114,6 +113,11 @@ class Trier:
             changes |= fresh[0].proposal.env
         else:
             return group
+        first = group[0]
+        overridden = [x for x in changes if first.fact.host.env.get(x) != self.env.get(x)]
+        if overridden and _is_left(first, after):
+            note = f"The command sets {overridden[0]} itself, so make the change there."
+            return [_noted(each, note) for each in group]
         whole = (replace(x, proposal=replace(x.proposal, env=changes)) for x in group + uncovered)
         return [judged for each in whole if (judged := _judged(each, after))]
 
@@ -142,6 +146,11 @@ def _is_cured(verdict: Verdict, after: Rerun) -> bool:
     return not after.has_failed and not left
 
 
+def _is_left(verdict: Verdict, after: Rerun) -> bool:
+    own = (verdict.identity, (verdict.cause.name, ""))
+    return any(each.identity in own for each in after.verdicts)
+
+
 def _judged(verdict: Verdict, after: Rerun) -> Verdict | None:
     if _is_cured(verdict, after):
         weight = min(verdict.weight, Weight.ERROR) if verdict.is_guess else verdict.weight
@@ -149,8 +158,7 @@ def _judged(verdict: Verdict, after: Rerun) -> Verdict | None:
     left = after.verdicts[0]
     if verdict.cause.name == "device-hidden" and left.cause.name in _NO_GPU:
         return left  # there was nothing to hide
-    own = (verdict.identity, (verdict.cause.name, ""))
-    if not verdict.is_guess and not any(each.identity in own for each in after.verdicts):
+    if not verdict.is_guess and not _is_left(verdict, after):
         note = f"Tried: the fix below clears this fault, and leaves another: {left.summary}"
         return _noted(verdict, note)
     if verdict.proposal.otherwise is None and verdict.is_guess:

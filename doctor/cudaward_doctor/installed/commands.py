@@ -39,7 +39,9 @@ def run(
 
 
 def json_from(command: Sequence[str], env: Mapping[str, str], seconds: int) -> Any:
-    """The last line of its output. None if it does not start, crashes or hangs."""
-    with suppress(ValueError, IndexError):
-        return json.loads(run(command, env, seconds, with_stderr=False)[1].splitlines()[-1])
+    """Its last line of JSON, which a library's output may follow. None if there is none."""
+    for line in reversed(run(command, env, seconds, with_stderr=False)[1].splitlines()):
+        with suppress(ValueError):
+            if isinstance(answer := json.loads(line), list | dict):
+                return answer
     return None

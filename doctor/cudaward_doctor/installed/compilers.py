@@ -1,7 +1,5 @@
 """nvcc and its host compiler. nvcc is asked to compile a kernel: its word beats any table."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

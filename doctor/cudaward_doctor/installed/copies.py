@@ -1,7 +1,5 @@
 """Every file on disk of a library, in any version or spelling."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Iterable

@@ -1,7 +1,5 @@
 """What a library's file name says, in the spelling of Linux, macOS or Windows."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from functools import lru_cache

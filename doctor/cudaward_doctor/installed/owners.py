@@ -1,7 +1,5 @@
 """Which package put a file there: pip's records, conda's, then the system's."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

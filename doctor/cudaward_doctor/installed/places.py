@@ -1,7 +1,5 @@
 """The usual homes of libraries, from which the worker and the doctor both search."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -1,7 +1,5 @@
 """A search for a library that failed, and why each copy on disk did not serve."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Where to look for what is installed."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys

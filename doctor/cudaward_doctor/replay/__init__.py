@@ -14,8 +14,6 @@ diagnosis    gathers them, from:
 reruns       runs it again with each fix
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import shlex

@@ -1,7 +1,5 @@
 """Two libraries define the same symbols, and the later one is given the earlier one's code."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """What the manner of a process's end says by itself."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

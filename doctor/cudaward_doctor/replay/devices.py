@@ -1,11 +1,9 @@
 """Whether the program could have had a GPU: the driver's answer, and the framework's."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,8 +22,7 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _OF_THE_VARIABLE: Sequence[Trait] = ("chosen", "hidden")
 _STUB, _TOO_OLD, _NO_DEVICE = 34, 35, 100
 _FRAMEWORK_FILE = re.compile(
-    r"-packages/(torch|tensorflow|jax|onnxruntime|paddle|mxnet|faiss|xgboost|llama_cpp)"
-    r"(?:lib|_core)?/"
+    r"-packages/(torch|tensorflow|jax|onnxruntime|paddle|mxnet|faiss|xgboost|llama_cpp)(lib|_core)?/"
 )
 _NOT_INITIALISED = re.compile(
     r"(?i)not.initiali[sz]ed|initiali[sz]ation error|\bcu[a-z_]+\b[^\n\d]{0,30}\b3\b(?!\.)"
@@ -172,18 +169,12 @@ def _forks(run: Run, driver: str) -> Iterator[Fact]:
 def _of_builds(run: Run, *, has_driver: bool) -> Iterator[Fact]:
     """A build without CUDA is a fault only if a GPU was wanted of it, or is there to be had."""
     answers = {answer.framework: answer for answer in run.notes.answers}
-    speaks_of_gpu = bool(GPU_WORDS.search(run.last_words))
-    # Each is looked at once, however many forks inherit it, and in one that failed if any did.
-    users: dict[str, Outcome] = {}
-    for process in [*run.processes, *run.failed]:
-        wants_gpu = speaks_of_gpu and run.has_failed(process)
-        mentions = "\n".join([*loaded_by(process), run.last_words if wants_gpu else ""])
-        users |= dict.fromkeys(_FRAMEWORK_FILE.findall(mentions), process)
-    for name, process in sorted((users | dict.fromkeys(answers, run.root)).items()):
-        wants_gpu, answer = speaks_of_gpu and run.has_failed(process), answers.get(name)
-        is_served = has_driver and not wants_gpu
-        is_served = bool(answer.gpus or answer.is_built_for_gpus) if answer else is_served
-        if is_served or (fact := _cpu_build(run.host(process), name, answer)) is None:
+    for name, process, wants_gpu in _frameworks_in_use(run):
+        answer = answers.get(name)
+        if answer and (answer.gpus or answer.is_built_for_gpus):
+            continue
+        fact = _cpu_build(run.host(process), name, answer)
+        if fact is None or (has_driver and not wants_gpu and not answer):
             continue
         sign = _sign_of_a_gpu(run, process)
         is_unmeant = fact.framework and fact.framework.displaced_gpu_build
@@ -192,6 +183,20 @@ def _of_builds(run: Run, *, has_driver: bool) -> Iterator[Fact]:
             yield replace(fact, weight=Weight.ERROR if wants_gpu else Weight.WARNING)
             if not sign and not wants_gpu:
                 yield _no_gpu_here(fact.host)
+
+
+def _frameworks_in_use(run: Run) -> Iterable[tuple[str, Outcome, bool]]:
+    """Each, a process that had it, and whether that failed for want of a GPU."""
+    uses = {}
+    for process in run.processes:
+        wants_gpu = run.has_failed(process) and bool(GPU_WORDS.search(run.last_words))
+        in_use = {answer.framework for answer in run.notes.answers if process is run.root}
+        mentions = [*loaded_by(process), run.last_words if wants_gpu else ""]
+        in_use.update(found[1] for text in mentions for found in _FRAMEWORK_FILE.finditer(text))
+        program = process.program and process.program.command[:1]
+        for name in sorted(in_use):  # one process stands for all the workers of its program
+            uses[name, program, wants_gpu] = name, process, wants_gpu
+    return uses.values()
 
 
 def _cpu_build(host: Host, name: str, answer: Answer | None) -> CpuBuild | None:

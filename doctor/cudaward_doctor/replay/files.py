@@ -1,7 +1,5 @@
 """Questions to library files. One that cannot be read gives an empty answer."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Which failed loads matter. A healthy program looks for many libraries that it can do without."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

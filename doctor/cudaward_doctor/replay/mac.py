@@ -1,7 +1,5 @@
 """On macOS nothing traces a process, so its stack comes from the report that the system writes."""
 
-from __future__ import annotations
-
 import os
 import re
 import time

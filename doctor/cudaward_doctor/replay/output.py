@@ -1,7 +1,5 @@
 """What only the program's own words can tell: CUDA's errors, a package's, and a compiler's."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Whether the Python packages that took part in a failure are whole, and agree."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Why one load failed. The trace says where it stopped; the loader's model, what else is wrong."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping
@@ -23,12 +21,14 @@ from cudaward_doctor.watch.records import Load, Outcome, Search, can_be_culprit
 _CAPABILITY_FOLDER = re.compile(
     r"(/(glibc-hwcaps/[^/]+|tls|x86_64|haswell|avx512_1|aarch64|atomics))+$"
 )
+_LACK = re.compile(r"version `(?P<version>.*?)'|symbol:? (?P<symbol>[^\s,]+)")
 _VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH")
 
 
 def facts(run: Run, process: Outcome, load: Load) -> list[Fact]:
     """Never empty. First is what stopped the load, and then what would stop it next."""
-    if load.complaint and (shadowed := shadowing.with_the_symbol(run, process, load)):
+    unresolved = _unresolved(run, process, *load.complaint) if load.complaint else None
+    if unresolved and (shadowed := shadowing.with_the_symbol(run, process, load, unresolved)):
         return [shadowed]
     if load.unfound and process.loader and process.loader.kind == "dyld":
         from cudaward_doctor.replay import mac
@@ -39,8 +39,8 @@ def facts(run: Run, process: Outcome, load: Load) -> list[Fact]:
     predicted = _predicted(run, process, load)
     if load.unfound:
         found = _not_found(run, process, load.unfound, predicted)
-    elif load.complaint:
-        found = predicted or [_unresolved(run, process, *load.complaint)]
+    elif load.complaint and unresolved:
+        found = predicted or [unresolved]
         found[0].evidence.insert(0, "The loader said: " + ": ".join(load.complaint))
     else:
         found = _refused(run, process, load, predicted)
@@ -125,9 +125,9 @@ def _unreadable(run: Run, process: Outcome, search: Search) -> Fact | None:
     return None
 
 
-def _unresolved(run: Run, process: Outcome, file: str, words: str) -> Fact:
+def _unresolved(run: Run, process: Outcome, file: str, words: str) -> Unresolved:
     """Of a version, or of dlsym, the loader names the library that lacks it."""
-    lack, user = shadowing.LACK.search(words), re.search(r"\(required by (.*)\)", words)
+    lack, user = _LACK.search(words), re.search(r"\(required by (.*)\)", words)
     fact = Unresolved(run.host(process), Basis.WATCHED, user=user[1] if user else file)
     fact.symbols = [lack["symbol"]] if lack and lack["symbol"] else []
     fact.versions = [lack["version"]] if lack and lack["version"] else []

@@ -1,7 +1,5 @@
 """Run the target again for the trier of fixes, and for an order of imports that may work."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
@@ -49,12 +47,13 @@ def with_fixes_tried(
 def _blind_guess(diagnosis: Diagnosis, target: Target) -> list[Verdict]:
     """No clash is in view, but a module that fails after others may still work before them."""
     process, run, importing = diagnosis.process, diagnosis.run, diagnosis.run.notes.importing
-    if not (process and importing and importing in target.modules[1:]) or run.has_own_bug:
+    place = target.modules.index(importing) if importing in target.modules else 0
+    if not (process and importing and place) or run.has_own_bug:
         return []
     if ranking.rank(diagnosis.verdicts)[0].cause.name not in _MAY_DEPEND_ON_ORDER:
         return []
     culprit = next((x for x in reversed(process.global_scope) if "-packages/" in x), None)
     clash = Clash(run.host(process), Basis.WATCHED, culprit, victim=importing, weight=Weight.ROOT)
-    earlier = " and ".join(target.modules[: target.modules.index(importing)])
+    earlier = " and ".join(target.modules[:place])
     guess = replace(clash, earlier=earlier, later=Module(importing), is_doubtful=True)
     return ranking.read([guess])

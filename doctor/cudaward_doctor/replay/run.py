@@ -1,7 +1,5 @@
 """What one run left to draw facts from."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
@@ -9,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice, takewhile
 from pathlib import Path
 
 from cudaward_doctor.facts import Module
@@ -16,7 +15,7 @@ from cudaward_doctor.host import Host
 from cudaward_doctor.installed.frameworks import package_of_module
 from cudaward_doctor.installed.surroundings import Surroundings, surroundings_of
 from cudaward_doctor.watch.child import CRASH_SIGNALS
-from cudaward_doctor.watch.records import Outcome, is_interpreter
+from cudaward_doctor.watch.records import Outcome, Program, is_interpreter
 
 GPU_WORDS = re.compile(
     r"(?i:cuda|gpu|nvidia|cudnn|cublas|cufft|curand|cusolver|cusparse|nvrtc)|\bcu[A-Z]"
@@ -128,12 +127,10 @@ class Run:
         program, env = process.program, self.environment(process)
         python, places = None, [Path(path) for path in near if os.path.isabs(path)]
         if program and program.command and is_interpreter(program.executable):
-            # Only the name that it was started by tells which virtual environment it is.
-            name = program.command[0]
-            found = shutil.which(name, path=env.get("PATH")) if os.sep not in name else name
-            python = os.path.join(program.cwd, found or program.executable)
-            scripts = (Path(program.cwd, word) for word in program.command[1:2])
-            places += filter(os.path.isfile, scripts)
+            python = _interpreter_of(program)
+            # The script is the first file among the interpreter's own arguments.
+            words = takewhile(lambda word: word not in ("-c", "-m"), program.command[1:])
+            places += islice(filter(os.path.isfile, (Path(program.cwd, x) for x in words)), 1)
         elif program:
             places.append(Path(program.executable))
         if self.notes.sys_path:
@@ -171,6 +168,15 @@ class Run:
         if imported:
             return top_level(imported[0])
         return Module(self.notes.importing) if self.notes.importing else None
+
+
+def _interpreter_of(program: Program) -> str:
+    """Only the name that it was started by tells which virtual environment it is."""
+    name = program.command[0]
+    found = name if os.sep in name else shutil.which(name, path=program.environment.get("PATH"))
+    named, actual = (os.path.join(program.cwd, x) for x in (found or "", program.executable))
+    # After `exec -a "$0"` the name is a wrapper's, which must not be run again.
+    return named if os.path.realpath(named) == os.path.realpath(actual) else actual
 
 
 def modules_in(text: str) -> list[str]:

@@ -1,7 +1,5 @@
 """The wrong copy of a library was loaded, and a better one is on disk."""
 
-from __future__ import annotations
-
 import filecmp
 import os
 import re
@@ -10,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from cudaward_doctor.facts import Basis, Shadowed, Weight
+from cudaward_doctor.facts import Basis, Shadowed, Unresolved, Weight
 from cudaward_doctor.installed import names, variables
 from cudaward_doctor.installed.copies import sound_copies
 from cudaward_doctor.installed.owners import owner_of
@@ -18,27 +16,21 @@ from cudaward_doctor.replay.files import binary_at, dependencies, exports
 from cudaward_doctor.replay.run import Run, loaded_by, suspects_on_stack, top_level
 from cudaward_doctor.watch.records import Load, Outcome, Search, can_be_culprit
 
-LACK = re.compile(r"version `(?P<version>.*?)'|symbol:? (?P<symbol>[^\s,]+)")
 _PATH, _PRELOAD = "LD_LIBRARY_PATH", "LD_PRELOAD"
 _MOST_SUSPECTS = 40
 
 
-def with_the_symbol(run: Run, process: Outcome, load: Load) -> Shadowed | None:
+def with_the_symbol(run: Run, process: Outcome, load: Load, lack: Unresolved) -> Shadowed | None:
     """The loader missed a symbol or a version that another copy of some library has."""
-    assert load.complaint
-    file, words = load.complaint
-    if (lack := LACK.search(words)) is None:
-        return None
-    required_by = re.search(r"\(required by (.*)\)", words)
-    user = required_by[1] if required_by else file
-    served = [] if lack["version"] else dependencies(file, [*load.preloaded, *load.mapped])
-    is_provider = lack["version"] or not load.mapped  # dlsym names the library that it was given
-    for winner in ([file] * bool(is_provider) + served)[:_MOST_SUSPECTS]:
+    assert lack.user
+    file, user = lack.library or lack.user, lack.user
+    served = [] if lack.versions else dependencies(file, [*load.preloaded, *load.mapped])
+    is_provider = lack.versions or not load.mapped  # dlsym names the library that it was given
+    wanted = "".join(lack.versions or lack.symbols)  # the loader names one, or else none
+    for winner in ([file] * bool(is_provider) + served)[:_MOST_SUSPECTS] if wanted else ():
         for rival in _rivals(run, process, winner, user):
-            binary = binary_at(rival)
-            has_version = binary and lack["version"] in binary.versions_defined
-            if has_version or (lack["symbol"] and exports(rival, [lack["symbol"]])):
-                wanted = lack["version"] or lack["symbol"]
+            has_version = (binary := binary_at(rival)) and wanted in binary.versions_defined
+            if has_version or (lack.symbols and exports(rival, lack.symbols)):
                 why = f"{os.path.basename(user)} needs {wanted}, which only the second has."
                 return _fact(run, process, load, (winner, rival), user, why)
     return None

@@ -1,7 +1,5 @@
 """Run the user's import or command once, under the watcher."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

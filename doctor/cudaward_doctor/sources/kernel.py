@@ -1,7 +1,5 @@
 """What is wrong with the kernel's half of the driver. Asked only once CUDA has not started."""
 
-from __future__ import annotations
-
 import grp
 import os
 from dataclasses import replace

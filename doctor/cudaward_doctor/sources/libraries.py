@@ -1,7 +1,5 @@
 """What a search of the disk says of a library that the loader did not find."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

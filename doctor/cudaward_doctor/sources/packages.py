@@ -1,7 +1,5 @@
 """Python packages that disagree with one another, are damaged, or were built without CUDA."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection, Iterator

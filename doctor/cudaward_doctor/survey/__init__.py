@@ -7,8 +7,6 @@ fit          whether the installed packages fit this machine and one another
 record       the result, as a dictionary and as tables
 """
 
-from __future__ import annotations
-
 import errno
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor

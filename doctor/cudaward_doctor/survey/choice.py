@@ -1,7 +1,5 @@
 """Which copies are worth a probe."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

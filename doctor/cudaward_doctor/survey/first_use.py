@@ -1,7 +1,5 @@
 """Makes a first call in the driver and then in each library, and tries the fix for each failure."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

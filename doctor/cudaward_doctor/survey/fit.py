@@ -1,7 +1,5 @@
 """Whether the installed packages fit this machine and one another, as far as their files say."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Every CUDA library on disk: whose it is, whether the loader would take it, and its faults."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections import defaultdict

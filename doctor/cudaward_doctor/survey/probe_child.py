@@ -4,8 +4,6 @@ It writes a line of JSON before each step and after each library, so that the wa
 far it came. Only this module of the doctor imports `cudaward_kernels`.
 """
 
-from __future__ import annotations
-
 import ctypes
 import json
 import os

@@ -1,7 +1,5 @@
 """Runs the probe in a watched child, with a deadline for each of its steps."""
 
-from __future__ import annotations
-
 import json
 import os
 import select

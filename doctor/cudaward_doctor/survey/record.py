@@ -1,7 +1,5 @@
 """What a survey found, as a dictionary and as tables."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -20,15 +18,7 @@ from cudaward_proto.text import byte_size
 
 Table = list[list[str]]  # the header row comes first
 
-_TITLES = {
-    "cuda": "driver",
-    "cudart": "cudart",
-    "cublas": "cuBLAS",
-    "cudnn": "cuDNN",
-    "cufft": "cuFFT",
-    "cusolver": "cuSOLVER",
-    "nvrtc": "NVRTC",
-}
+_PROBED = ("cuda", *LIBRARIES)
 
 
 @dataclass(frozen=True)
@@ -86,7 +76,7 @@ class Survey:
             ],
             "probes": [
                 {
-                    "library": _TITLES[each.target.library],
+                    "library": _title(each.target.library),
                     "path": each.file,
                     "version": each.facts.get("version"),
                     "ok": not each.verdicts,
@@ -146,12 +136,12 @@ class Survey:
 
     def _calls(self, verbose: bool) -> Table:
         rows = [["library", "version", "result", "file"]]
-        for library in ("cuda", *LIBRARIES):
+        for library in _PROBED:
             probes = [each for each in self.probes if each.target.library == library]
-            rows += [[_TITLES[library], self._version(x), _outcome(x), x.file] for x in probes]
+            rows += [[_title(library), self._version(x), _outcome(x), x.file] for x in probes]
             if not probes:
                 has_copy = any(entry.copy.name.stem == library for entry in self.libraries)
-                rows.append([_TITLES[library], "", "not tried" if has_copy else "not found", ""])
+                rows.append([_title(library), "", "not tried" if has_copy else "not found", ""])
         is_contested = len(rows) > len(LIBRARIES) + 2
         return rows if verbose or is_contested else [row[:-1] for row in rows]
 
@@ -172,7 +162,7 @@ class Survey:
 
     def _notable(self) -> list[Entry]:
         stems = [e.copy.name.stem for e in self.libraries if not e.copy.name.is_private]
-        contested = {stem for stem in _TITLES if stems.count(stem) > 1}
+        contested = {stem for stem in _PROBED if stems.count(stem) > 1}
         return [
             entry
             for entry in self.libraries
@@ -194,6 +184,11 @@ def _copies(entries: list[Entry], verbose: bool) -> Table:
         architectures = ", ".join(copy.architectures)
         rows.append([str(copy.path), copy.version, architectures, owner, entry.standing])
     return rows if verbose else [[row[0], *row[3:]] for row in rows]
+
+
+def _title(library: str) -> str:
+    component = catalog.component_of(names.parse(library))
+    return component.title if component else "driver"
 
 
 def _outcome(probe: Probe) -> str:
