@@ -8,10 +8,9 @@
 | packages | installed in a temporary folder that comes before the user's own |
 
 A cure verifies the fix, and makes a guess certain. A guess whose fix fails is dropped. A certain
-cause whose fix fails gets its next proposal, or none. The user's files are never changed.
+cause whose fix fails gets its next proposal, or none. A trial that the command overrides, by
+setting the variable itself, proves nothing. The user's files are never changed.
 """
-
-from __future__ import annotations
 
 import os
 import tempfile
@@ -67,11 +66,8 @@ class Trier:
         proposal = verdict.proposal
         if proposal.kind == "install":
             return bool(self.announce and proposal.install)
-        return bool(
-            proposal.link
-            or proposal.import_first
-            or (proposal.kind == "variables" and proposal.env)
-        )
+        sets_variables = proposal.kind == "variables" and proposal.env
+        return bool(proposal.link or proposal.import_first or sets_variables)
 
     def _try(self, group: list[Verdict]) -> list[Verdict]:
         first, proposal = group[0], group[0].proposal
@@ -83,7 +79,7 @@ class Trier:
         else:
             with tempfile.TemporaryDirectory(prefix="cudaward-") as folder:
                 if proposal.link:
-                    return [self._try_link(each, folder, *proposal.link) for each in group[:1]]
+                    return [self._try_link(first, folder, *proposal.link)]
                 assert self.announce
                 self.progress("Waiting for pip")
                 try:
@@ -117,6 +113,11 @@ class Trier:
             changes |= fresh[0].proposal.env
         else:
             return group
+        first = group[0]
+        overridden = [x for x in changes if first.fact.host.env.get(x) != self.env.get(x)]
+        if overridden and _is_left(first, after):
+            note = f"The command sets {overridden[0]} itself, so make the change there."
+            return [_noted(each, note) for each in group]
         whole = (replace(x, proposal=replace(x.proposal, env=changes)) for x in group + uncovered)
         return [judged for each in whole if (judged := _judged(each, after))]
 
@@ -124,11 +125,8 @@ class Trier:
         self.progress(f"Trying again with a temporary link called {name}")
         os.symlink(target, os.path.join(folder, name))
         after = self.rerun(with_entry(self.env, verdict.fact.host.variable, folder), None)
-        result = (
-            "it runs."
-            if _is_cured(verdict, after)
-            else f"it still fails: {after.verdicts[0].summary}"
-        )
+        is_cured = _is_cured(verdict, after)
+        result = "it runs." if is_cured else f"it still fails: {after.verdicts[0].summary}"
         return _noted(verdict, f"Tried: with such a link in a temporary folder, {result}")
 
 
@@ -148,6 +146,11 @@ def _is_cured(verdict: Verdict, after: Rerun) -> bool:
     return not after.has_failed and not left
 
 
+def _is_left(verdict: Verdict, after: Rerun) -> bool:
+    own = (verdict.identity, (verdict.cause.name, ""))
+    return any(each.identity in own for each in after.verdicts)
+
+
 def _judged(verdict: Verdict, after: Rerun) -> Verdict | None:
     if _is_cured(verdict, after):
         weight = min(verdict.weight, Weight.ERROR) if verdict.is_guess else verdict.weight
@@ -155,13 +158,9 @@ def _judged(verdict: Verdict, after: Rerun) -> Verdict | None:
     left = after.verdicts[0]
     if verdict.cause.name == "device-hidden" and left.cause.name in _NO_GPU:
         return left  # there was nothing to hide
-    is_left = any(
-        each.identity in (verdict.identity, (verdict.cause.name, "")) for each in after.verdicts
-    )
-    if not is_left and not verdict.is_guess:
-        return _noted(
-            verdict, f"Tried: the fix below clears this fault, and leaves another: {left.summary}"
-        )
+    if not verdict.is_guess and not _is_left(verdict, after):
+        note = f"Tried: the fix below clears this fault, and leaves another: {left.summary}"
+        return _noted(verdict, note)
     if verdict.proposal.otherwise is None and verdict.is_guess:
         return None
     no_other = advise("The one fix that is known was tried, and did not help. See the evidence.")

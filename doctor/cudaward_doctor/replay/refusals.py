@@ -1,33 +1,34 @@
 """Why one load failed. The trace says where it stopped; the loader's model, what else is wrong."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from cudaward_doctor import loaders
-from cudaward_doctor.facts import Basis, Dropped, Fact, NotFound, Observed, SignName, Unresolved
+from cudaward_doctor.facts import Basis, Dropped, Fact, NotFound, Observed, Unresolved
 from cudaward_doctor.installed.variables import entries
 from cudaward_doctor.replay import shadowing
 from cudaward_doctor.replay.files import binary_at
 from cudaward_doctor.replay.run import Run, loaded_by
-from cudaward_doctor.sources import libraries
+from cudaward_doctor.sources import libraries, observed
 from cudaward_doctor.watch.records import Load, Outcome, Search, can_be_culprit
 
 # ld.so tries these inside every folder, and they are no place that a user knows.
 _CAPABILITY_FOLDER = re.compile(
     r"(/(glibc-hwcaps/[^/]+|tls|x86_64|haswell|avx512_1|aarch64|atomics))+$"
 )
+_LACK = re.compile(r"version `(?P<version>.*?)'|symbol:? (?P<symbol>[^\s,]+)")
 _VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH")
 
 
 def facts(run: Run, process: Outcome, load: Load) -> list[Fact]:
     """Never empty. First is what stopped the load, and then what would stop it next."""
-    if load.complaint and (shadowed := shadowing.with_the_symbol(run, process, load)):
+    unresolved = _unresolved(run, process, *load.complaint) if load.complaint else None
+    if unresolved and (shadowed := shadowing.with_the_symbol(run, process, load, unresolved)):
         return [shadowed]
     if load.unfound and process.loader and process.loader.kind == "dyld":
         from cudaward_doctor.replay import mac
@@ -38,8 +39,8 @@ def facts(run: Run, process: Outcome, load: Load) -> list[Fact]:
     predicted = _predicted(run, process, load)
     if load.unfound:
         found = _not_found(run, process, load.unfound, predicted)
-    elif load.complaint:
-        found = predicted or [_unresolved(run, process, *load.complaint)]
+    elif load.complaint and unresolved:
+        found = predicted or [unresolved]
         found[0].evidence.insert(0, "The loader said: " + ": ".join(load.complaint))
     else:
         found = _refused(run, process, load, predicted)
@@ -88,23 +89,21 @@ def _note_launcher(process: Outcome, fact: NotFound) -> None:
             scripts = (os.path.join(launcher.cwd, word) for word in launcher.command[1:2])
             who = next(filter(os.path.isfile, scripts), launcher.executable)
             left = fact.host.env.get(found.variable)
+            setting = f"{found.variable}={left}" if left else "none"
             fact.dropped = found._replace(by=os.path.basename(who))
             fact.evidence = [
                 f"{who} had {found.variable}={found.value}.",
-                "The program that it started had "
-                f"{f'{found.variable}={left}' if left else 'none'}.",
+                f"The program that it started had {setting}.",
             ]
             return
 
 
 def leading_to(leaf: str, environment: Mapping[str, str]) -> Dropped | None:
-    folders = ((name, folder) for name in _VARIABLES for folder in entries(environment, name))
-    found = (
-        Dropped(name, environment[name], x, None)
-        for name, x in folders
-        if os.path.isfile(f"{x}/{leaf}")
-    )
-    return next(found, None)
+    for name in _VARIABLES:
+        for folder in entries(environment, name):
+            if os.path.isfile(f"{folder}/{leaf}"):
+                return Dropped(name, environment[name], folder, None)
+    return None
 
 
 def _unreadable(run: Run, process: Outcome, search: Search) -> Fact | None:
@@ -121,21 +120,14 @@ def _unreadable(run: Run, process: Outcome, search: Search) -> Fact | None:
         barriers = [b for b in closed if not any(f.startswith(f"{b}/") for f in loaded)]
         if barriers and binary.architecture == program.architecture and binary.kind == "library":
             modes = [f"{file} has mode {file.stat().st_mode & 0o777:03o}." for file in barriers]
-            fields = {"barriers": "\n".join(map(str, barriers))}
-            return Observed(
-                run.host(process),
-                Basis.WATCHED,
-                path,
-                sign="unreadable",
-                fields=fields,
-                evidence=modes,
-            )
+            host, listed = run.host(process), "\n".join(map(str, barriers))
+            return observed(host, Basis.WATCHED, "unreadable", path, *modes, barriers=listed)
     return None
 
 
-def _unresolved(run: Run, process: Outcome, file: str, words: str) -> Fact:
+def _unresolved(run: Run, process: Outcome, file: str, words: str) -> Unresolved:
     """Of a version, or of dlsym, the loader names the library that lacks it."""
-    lack, user = shadowing.LACK.search(words), re.search(r"\(required by (.*)\)", words)
+    lack, user = _LACK.search(words), re.search(r"\(required by (.*)\)", words)
     fact = Unresolved(run.host(process), Basis.WATCHED, user=user[1] if user else file)
     fact.symbols = [lack["symbol"]] if lack and lack["symbol"] else []
     fact.versions = [lack["version"]] if lack and lack["version"] else []
@@ -145,33 +137,21 @@ def _unresolved(run: Run, process: Outcome, file: str, words: str) -> Fact:
 
 def _refused(run: Run, process: Outcome, load: Load, predicted: list[Fact]) -> list[Fact]:
     """The trace gives no reason for these: it is read from the files, the limits and the output."""
-
-    def observed(sign: SignName, path: str, *evidence: str, **fields: str) -> list[Fact]:
-        return [
-            Observed(
-                run.host(process),
-                Basis.WATCHED,
-                path,
-                sign=sign,
-                fields=fields,
-                evidence=[*evidence],
-            )
-        ]
-
+    fact = partial(observed, run.host(process), Basis.WATCHED)
     suspects, said = [load.unmappable] if load.unmappable else list(load.mapped), run.root.output
     binaries = {path: binary for path in suspects if (binary := binary_at(path))}
     if damaged := [x for x in predicted if isinstance(x, Observed) and x.sign == "corrupt"]:
         return [*damaged, *(each for each in predicted if each not in damaged)]
     path = next((path for path, binary in binaries.items() if binary.executable_stack), None)
     if path and ("executable stack" in said or (load.unmappable and not process.memory_limit)):
-        return observed("executable-stack", path, "Its header asks for one.")
+        return [fact("executable-stack", path, "Its header asks for one.")]
     in_static_tls = {p: b.tls_size for p, b in binaries.items() if b.static_tls and b.tls_size}
     if not load.unmappable and in_static_tls and ("static TLS" in said or not predicted):
         named = [path for path in in_static_tls if f"{os.path.basename(path)}: cannot allo" in said]
         path = max(named or in_static_tls, key=lambda path: in_static_tls[path])
-        return observed("static-tls", path, f"It needs {in_static_tls[path]:,} bytes.")
+        return [fact("static-tls", path, f"It needs {in_static_tls[path]:,} bytes.")]
     path = suspects[0] if suspects else load.asked or load.requester
     if process.memory_limit:
-        return observed("address-limit", path, bytes=str(process.memory_limit))
+        return [fact("address-limit", path, bytes=str(process.memory_limit))]
     lines = [f"Output: {x[:300]}" for x in said.splitlines() if f"{os.path.basename(path)}: " in x]
-    return predicted or observed("unmappable", path, *lines[-1:])
+    return predicted or [fact("unmappable", path, *lines[-1:])]

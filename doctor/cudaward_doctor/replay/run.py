@@ -1,7 +1,5 @@
 """What one run left to draw facts from."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
@@ -9,15 +7,15 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice, takewhile
 from pathlib import Path
 
 from cudaward_doctor.facts import Module
 from cudaward_doctor.host import Host
 from cudaward_doctor.installed.frameworks import package_of_module
 from cudaward_doctor.installed.surroundings import Surroundings, surroundings_of
-from cudaward_doctor.replay.target import Notes
 from cudaward_doctor.watch.child import CRASH_SIGNALS
-from cudaward_doctor.watch.records import Outcome, is_interpreter
+from cudaward_doctor.watch.records import Outcome, Program, is_interpreter
 
 GPU_WORDS = re.compile(
     r"(?i:cuda|gpu|nvidia|cudnn|cublas|cufft|curand|cusolver|cusparse|nvrtc)|\bcu[A-Z]"
@@ -40,6 +38,34 @@ _MODULE_LINE = re.compile(r'File "(.*)", line \d+, in <module>')
 _PACKAGE_LINE = re.compile(r'File "(/.*-packages/.*)", line')
 _LAST_LINES = 12
 _CRASHES = {number.name for number in CRASH_SIGNALS}
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a framework said when it was asked. None where it has no way to say."""
+
+    framework: str
+    gpus: int | None
+    is_built_for_gpus: bool | None
+    refusal: str
+
+
+@dataclass
+class Notes:
+    """What the agent wrote. A command has no agent, and so no notes."""
+
+    sys_path: tuple[str, ...] = ()
+    importing: str | None = None
+    asking: str | None = None
+    is_unfinished: bool = False
+    folders: list[str] = field(default_factory=list)  # modules that proved to be bare folders
+    answers: list[Answer] = field(default_factory=list)
+
+    @property
+    def step(self) -> str | None:
+        if self.asking:
+            return f"ask {self.asking} whether it sees a GPU"
+        return self.importing and f"import {self.importing}"
 
 
 @dataclass
@@ -65,6 +91,10 @@ class Run:
         if not process.traced:  # How it ended is not known.
             return self.has_failed(self.root)
         return bool(process.exit_status or process.hung or has_crashed(process))
+
+    @cached_property
+    def failed(self) -> list[Outcome]:
+        return list(filter(self.has_failed, self.processes))
 
     @cached_property
     def last_words(self) -> str:
@@ -97,12 +127,10 @@ class Run:
         program, env = process.program, self.environment(process)
         python, places = None, [Path(path) for path in near if os.path.isabs(path)]
         if program and program.command and is_interpreter(program.executable):
-            # Only the name that it was started by tells which virtual environment it is.
-            name = program.command[0]
-            found = shutil.which(name, path=env.get("PATH")) if os.sep not in name else name
-            python = os.path.join(program.cwd, found or program.executable)
-            scripts = (Path(program.cwd, word) for word in program.command[1:2])
-            places += filter(os.path.isfile, scripts)
+            python = _interpreter_of(program)
+            # The script is the first file among the interpreter's own arguments.
+            words = takewhile(lambda word: word not in ("-c", "-m"), program.command[1:])
+            places += islice(filter(os.path.isfile, (Path(program.cwd, x) for x in words)), 1)
         elif program:
             places.append(Path(program.executable))
         if self.notes.sys_path:
@@ -116,15 +144,11 @@ class Run:
         is_mac = process.loader is not None and process.loader.kind == "dyld"
         host = Host.of(self.surroundings(process, near), "macos" if is_mac else None)
         frames = [*reversed(process.stacks.python_stack)] or _PACKAGE_LINE.findall(self.last_words)
-        host.in_use = [
-            package_of_module(x) for x in re.findall(r"-packages/(\w+)", " ".join(frames))
-        ]
+        host.in_use = list(map(package_of_module, modules_in(" ".join(frames))))
         host.driver = self.driver
         if self.driver:
-            host.traits |= {
-                "driver-loaded": "",
-                "driver-works": "The driver starts in a new process.",
-            }
+            host.traits["driver-loaded"] = ""
+            host.traits["driver-works"] = "The driver starts in a new process."
             host.traits.pop("no-gpu", None)
         return host
 
@@ -144,6 +168,24 @@ class Run:
         if imported:
             return top_level(imported[0])
         return Module(self.notes.importing) if self.notes.importing else None
+
+
+def _interpreter_of(program: Program) -> str:
+    """Only the name that it was started by tells which virtual environment it is."""
+    name = program.command[0]
+    found = name if os.sep in name else shutil.which(name, path=program.environment.get("PATH"))
+    named, actual = (os.path.join(program.cwd, x) for x in (found or "", program.executable))
+    # After `exec -a "$0"` the name is a wrapper's, which must not be run again.
+    return named if os.path.realpath(named) == os.path.realpath(actual) else actual
+
+
+def modules_in(text: str) -> list[str]:
+    """The top-level modules of the installed files that it names."""
+    return re.findall(r"-packages/(\w+)", text)
+
+
+def suspects_on_stack(process: Outcome) -> list[str]:
+    return [frame.suspect for frame in process.stacks.native_stack if frame.suspect]
 
 
 def has_crashed(process: Outcome) -> bool:
