@@ -32,7 +32,7 @@ def main() -> None:
     python = sys.argv[1] if len(sys.argv) > 1 else sys.executable
     around = surroundings_of(os.environ, python)
     result = survey.examine(os.environ, python, lambda _: None)
-    files = [each.probe.file for each in result.results if not each.verdicts]
+    files = [each.file for each in result.probes if not each.verdicts]
     loading = best_of_five(lambda: subprocess.run([python, "-c", _LOAD, *files], check=True))
     print(f"{len(result.libraries)} copies; loading {len(files)} of them takes {loading:.3f} s")
     parts: dict[str, Callable[[], object]] = {

@@ -67,8 +67,8 @@ def death_of(
     death = Death(host, Basis.WATCHED, signal=outcome.signal, step=step, loading=loading)
     death.weight, death.exit_status, death.hung = Weight.ENDING, outcome.exit_status, outcome.hung
     if outcome.from_outside:
-        sender = f"process {outcome.sender_pid}" if outcome.sender_pid else "outside"
-        evidence = [f"{outcome.signal} came from {sender}, so no library is to blame."]
+        sender = f" by process {outcome.sender_pid}" if outcome.sender_pid else ""
+        evidence = [f"{outcome.signal} was sent{sender}, and is no fault of a library's code."]
         return replace(death, from_outside=True, evidence=evidence)
     death.library, reason, death.is_guess = _culprit(outcome, loading, library)
     # Python reports a failed lookup as an exception; only native code trips over one.

@@ -10,6 +10,7 @@ from cudaward_doctor.installed import catalog
 
 # By their first bytes. A trap is a library's way to abort, and runs on no processor.
 _X86_TRAP, _ARM_TRAP = rb"\x0f[\x0b\xb9\xff]|\x67\x0f\xb9", rb"(?s)..\x00\x00"
+_MAY_BE_OWN = re.compile(r"SIG(TERM|INT|HUP|QUIT|USR.|.*ALRM|PROF|XCPU)")
 _INSTALLED = re.compile(r"-packages/|^/(usr|lib|opt|System|Library)|conda")
 
 
@@ -21,7 +22,9 @@ def is_trap(instruction: bytes | None) -> bool:
 def verdict(cause: Cause, fact: Death) -> Verdict:
     during = f" during the attempt to {fact.step}" if fact.step else ""
     if fact.from_outside:
-        summary = f"The process was killed from outside by {fact.signal}{during}."
+        # The sender of a signal that is no crash is not watched, and may be the program itself.
+        how = "ended" if _MAY_BE_OWN.match(fact.signal or "") else "killed from outside"
+        summary = f"The process was {how} by {fact.signal}{during}."
     elif fact.exception is not None:
         what = f"raised {fact.exception}" if fact.exception else _fate(fact)
         summary = f"The program {what}; nothing points to a library or the GPU."
@@ -55,7 +58,9 @@ def _fix(fact: Death) -> Proposal:
             "memory runs out and says so in its log."
         )
     if fact.from_outside:
-        return advise("Find what sent the signal, and stop it from doing so.")
+        return advise(
+            "Find what sent the signal: another process, or the program's own timer or kill."
+        )
     if fact.exception is not None:
         return advise("The cause seems to be in the program itself: see its output.")
     if fact.failed_lookup:

@@ -16,6 +16,10 @@ from cudaward_doctor.replay.run import Answer, Notes, Run
 from cudaward_doctor.watch import Outcome, WatchedProcess
 
 _AGENT = Path(__file__).with_name("agent.py")
+_WHILE_WATCHED = {
+    "PYTHONUNBUFFERED": "1",  # behind a pipe Python holds its output back, and a crash loses it
+    "LSAN_OPTIONS": "detect_leaks=0",  # the leak checker needs ptrace, and fails if it is in use
+}
 _LAST_WAIT_SECONDS = 30.0
 _REPORT_SECONDS = 10.0  # for a Mac to write its crash report
 # Python imports this before the user's script, whose files stay as they are.
@@ -47,8 +51,7 @@ class Target:
     ) -> Run:
         with tempfile.TemporaryDirectory(prefix="cudaward-") as scratch:
             notes = Path(scratch, "notes")
-            # Behind a pipe Python holds its output back, and a crash would lose it.
-            command, env = self.command, {"PYTHONUNBUFFERED": "1", **self.env}
+            command, env = self.command, {**_WHILE_WATCHED, **self.env}
             first = self.import_first
             if self.modules:
                 modules = (first.name, *self.modules) if first else self.modules

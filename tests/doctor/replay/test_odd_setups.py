@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -90,3 +91,14 @@ def test_a_build_without_cuda_under_a_shell_that_fails_with_it(stage):
     stage.env = here.env
     report = stage.run("sh", "-c", f"{here.python} -c 'import torch'; exit $?")
     assert verdicts(report) == [("cpu-only-build", None)]
+
+
+def test_a_program_with_a_sanitizer_is_healthy(stage):
+    source = stage.write("checked.cpp", "int main() {}")
+    subprocess.run(["c++", "-fsanitize=leak", source, "-o", f"{source}.out"], check=True)
+    assert stage.run(f"{source}.out").ok
+
+
+def test_a_programs_own_alarm_is_not_blamed_on_another_process(stage):
+    report = stage.script("import signal; signal.setitimer(0, 0.01); signal.pause()")
+    assert "ended by SIGALRM" in report.verdict and "outside" not in str(report)
