@@ -201,6 +201,23 @@ def test_a_hung_factory_ends_with_its_last_waiter_and_a_name_keeps_the_daemon():
     assert world.builds == 2 and not world.exited
 
 
+@pytest.mark.parametrize("ending", ["unpublished", "replaced"])
+def test_one_that_was_built_again_for_a_late_handle_can_be_ended_for_good(ending, monkeypatch):
+    monkeypatch.setattr("cudaward_daemon.core.actors._MOST_REMEMBERED", 2)
+    world, own = ActorWorld(), {"id": b"known", "restart": True, "linger": 0.0}
+    for options in (own, {"name": None}):
+        world.leave(world.handle(**options))
+        world.settle(1)
+    assert not world.why_lost(world.handle(is_known=True, **own)) and world.builds == 3
+    if ending == "unpublished":
+        world.answer(world.unpublish(world.join(), "name"))
+        world.leave(world.handle(name=None))
+    else:
+        world.leave(world.handle(replace=True, digest=b"other", linger=0.0))
+    world.settle(1)
+    assert world.why_lost(world.handle(is_known=True, **own)) == "ActorLost"
+
+
 def test_with_no_room_for_a_context_it_is_refused_at_once():
     world = ActorWorld(memory=1024 * MIB)
     handles = [world.ask(name=str(number)) for number in range(31)]

@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 
 import cudaward
+from cudaward._connection.session import Session
+from tests.actors.test_moves import answered_and_uncollected
+from tests.machine import eventually
 
 
 def test_all_that_a_handle_does(pair, capsys):
@@ -43,3 +46,27 @@ def test_all_that_a_handle_does(pair, capsys):
     pair.connect().unpublish("far")
     with pytest.raises(cudaward.ActorLost, match="was unpublished"):
         copy.facts()
+
+
+def test_a_result_that_is_collected_as_its_actor_is_lost_costs_no_other(pair, monkeypatch):
+    class Far:
+        def pid(self):
+            return os.getpid()
+
+        def echo(self, value):
+            return value
+
+    model, values, results = pair.connect().actor(Far), np.arange(100_000), []
+    session, pid, map_result = model._actor.session(), model.pid(), Session._map_result
+    first, second = answered_and_uncollected(model, values, 2)
+
+    def map_after_another_thread(*args):
+        monkeypatch.setattr(Session, "_map_result", map_result)
+        results.append(first.finish())
+        return map_result(*args)
+
+    monkeypatch.setattr(Session, "_map_result", map_after_another_thread)
+    os.kill(pid, signal.SIGKILL)
+    eventually(lambda: session.has_ended)
+    assert np.array_equal([*results, second.finish()], [values, values])
+    assert not session.uncollected

@@ -20,7 +20,7 @@ from cudaward_proto.actors import Invoke
 from cudaward_proto.codec import encode
 from cudaward_proto.digest import with_item
 from cudaward_proto.errors import ActorLost, DaemonUnavailable, RemoteError
-from cudaward_proto.ledger import SUBMITTED
+from cudaward_proto.ledger import STARTED, SUBMITTED
 
 _MAX_REPEATS = 3  # of one call, or of one item
 
@@ -82,9 +82,11 @@ class MethodCall:
 
     def repeat(self) -> bool:
         """Make its request anew, if it has lost its daemon and may go to the next."""
-        if not (_has_ended(self.request.session) and self.may_repeat()):
+        old = self.request
+        if not (_has_ended(old.session) and self.may_repeat()):
             return False
-        self.request = self.make(self.operation, [self.request.payload])
+        new = self.make(self.operation, [old.payload])
+        self.request = new if self.request is old else self.request  # a handler may have been first
         return True
 
     def _result(self, output: memoryview) -> Any:
@@ -102,7 +104,7 @@ class _Future(JobFuture):
         if call and work and call.actor.spec.restart and (answer := work[0].answer):
             with call.actor.lock:
                 may_need_daemon = answer[1] or type(answer[2]) is tuple
-                if self._work is work and may_need_daemon and self._has_moved(call):
+                if self._work is work and may_need_daemon and self._has_moved(call, work):
                     return
         super().prepare()
 
@@ -111,27 +113,41 @@ class _Future(JobFuture):
             self._call = None  # a future that is done holds no handle
         super().settle()
 
-    def _withdraw(self) -> None:
-        if call := self._call:
-            with call.actor.lock:  # so that it does not move meanwhile
-                super()._withdraw()
-
-    def _has_moved(self, call: MethodCall) -> bool:
+    def _has_moved(self, call: MethodCall, work: tuple[Any, object]) -> bool:
         """To a new daemon. If none can be had, it fails with the reason why it lost the last."""
-        old = call.request
+        old = work[0]
         try:
             old.output()
         except DaemonUnavailable:
             with suppress(Exception):
-                call.repeat()
+                if call.request is old:  # or else Ctrl-C or a handler has come after this
+                    call.repeat()
         except Exception:
             return False
         if (new := call.request) is old:
             return False
-        self._waiters.session = self._session = new.session  # type: ignore[attr-defined]
-        self._work, old.future, new.future = (new, call.finish), None, self
-        call.actor.send(new.session, new, new.size)
+        if old.answer[0] < old.session.words[STARTED]:
+            self._mark_running()
+        self._move(call.actor, work, (new, call.finish))
         return True
+
+    def _move(self, actor: ActorConnection, work: Any, moved: tuple[OwnRequest, Any]) -> None:
+        """Unless a cancel or a handler has come first. No call parts the test from the store."""
+        new, session = moved[0], moved[0].session
+        self._waiters.session, new.future = session, self  # type: ignore[attr-defined]
+        try:
+            now = session, moved
+            self._session, self._work = now if self._work is work else (self._session, self._work)
+            if self._work is moved:
+                work[0].future = None
+                actor.send(session, new, new.size)
+        except BaseException:
+            if self._work is moved and new not in session.log and new.answer is None:
+                actor.send(session, new, new.size)
+            raise
+        finally:
+            if self._work is None:  # a cancel may have come before it was listed
+                session.stream.unanswered.pop(new, None)
 
 
 class _MethodGenerator(RemoteGenerator):

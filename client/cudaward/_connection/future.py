@@ -138,14 +138,22 @@ class JobFuture(AwaitableFuture):
                 self.set_exception(error)
 
     def _withdraw(self) -> None:
-        session = self._session
-        if self._is_own_code and (work := self._work):
+        """It fails if the call moves meanwhile: a lock against that would deadlock a handler."""
+        session, work, cancelled = self._session, self._work, (None, CancelledError())
+        if work is None:
+            return
+        if self._is_own_code:
             session.prepare_to_withdraw(work[0])
         with session.stream.lock:
-            work = self._work if self._state == "PENDING" else None
-            if work and (not self._is_own_code or session.withdraw(work[0])):
-                self._outcome, self._work = (None, CancelledError()), None
+            is_pending = self._work is work and self._state == "PENDING"
+            is_in_time = is_pending and (not self._is_own_code or session.withdraw(work[0]))
+            if is_in_time and self._work is work:  # with no call between the test and the store
+                self._outcome, self._work = cancelled, None
                 session.cancel(work[0])
+
+    def _mark_running(self) -> None:
+        with self._condition:
+            self._state = "RUNNING" if self._state == "PENDING" else self._state
 
     def _wait(self, timeout: float | None) -> None:
         until = inf if timeout is None else monotonic() + timeout
@@ -167,8 +175,7 @@ class JobFuture(AwaitableFuture):
         if (work := self._work) and os.getpid() == self._session.pid:
             self._session.stream.turn()
             if self._is_own_code and self._session.has_begun(work[0]):
-                with self._condition:
-                    self._state = "RUNNING" if self._state == "PENDING" else self._state
+                self._mark_running()
         self._take_answer()
 
     def _take_answer(self) -> None:

@@ -28,6 +28,7 @@ class ControlLine:
         self.output = Output()
         # A message may go twice. Cancel(1) and Release(1) are equal as tuples, so these are bytes.
         self.unsent: dict[bytes, None] = {}
+        self.is_muted = False  # they stay unsent, since it is about to hang up
         self._unparsed, self._reading = bytearray(), threading.RLock()
         self._hang_up = select.poll()
         self._hang_up.register(self.fd, select.POLLHUP)
@@ -49,6 +50,8 @@ class ControlLine:
     def flush(self) -> None:
         with suppress(OSError):  # it is full or closed
             for frame in list(self.unsent):
+                if self.is_muted:
+                    return
                 link.send_some(self.control.socket, frame, None)
                 self.unsent.pop(frame, None)
 

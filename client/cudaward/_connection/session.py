@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from math import inf
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 from cudaward._connection.line import ControlLine
 from cudaward._connection.pool import Pool
@@ -43,6 +43,8 @@ _PATIENCE = 0.1  # seconds without progress, after which the broker is told
 # `submit` waits while this much is unanswered, since each job holds a copy of its inputs.
 _MAX_LARGE_REQUESTS = 64
 _MAX_BYTES = 1 << 30
+
+_Reply = TypeVar("_Reply")
 
 
 class Session:
@@ -219,7 +221,7 @@ class Session:
             if sender:
                 sender.wake()  # it stops reading when too much is unshown
 
-    def asking_daemon(self, ask: Callable[[], Any]) -> Any:
+    def asking_daemon(self, ask: Callable[[], _Reply]) -> _Reply:
         try:
             return ask()
         except NoDaemon:
@@ -245,10 +247,15 @@ class Session:
         return memoryview(mapping)
 
     def _rescue_results(self) -> None:
-        for number, size in self.uncollected.copy().items():
-            if isinstance(size, int):
-                with suppress(NoDaemon, Error, OSError):  # then whoever wants it is told
-                    self.uncollected[number] = self._map_result(number, size)
+        """Other threads may collect some meanwhile. Whoever wants one that is left is told why."""
+        self.line.is_muted = True  # a proxy cannot be asked for what has been released
+        with suppress(NoDaemon, Error):  # a frozen daemon would keep each waiting in turn
+            for number, size in self.uncollected.copy().items():
+                if isinstance(size, int):
+                    with suppress(OutOfMemory, OSError):
+                        rescued = self._map_result(number, size)
+                        if number in self.uncollected:
+                            self.uncollected[number] = rescued
 
     def why_hung_up(self) -> Exception:
         return DaemonUnavailable(

@@ -132,6 +132,7 @@ def _on_answer(
     if not isinstance(output, bytes):
         release = partial(session.line.unsent.setdefault, link.frame(Release(output[0])))
         _hold(in_worker, release)
+        # A list lets go of its last item first, so nothing that is released is still listed.
         _hold(in_worker, partial(session.uncollected.pop, output[0], None))
         session.uncollected.setdefault(*output)
     elif output.endswith(calls.GENERATOR):

@@ -120,6 +120,7 @@ def end(state: State, actor: Actor, failed: Failed, *, is_unheld: bool = False) 
     for each in [each for each, other in state.actors.items() if other is actor]:
         del state.actors[each]
         if actor.methods is not None:
+            state.ended_actors.pop(each, None)  # its latest end is the last to be forgotten
             state.ended_actors[each] = failed, is_unheld
     while len(state.ended_actors) > _MOST_REMEMBERED:
         del state.ended_actors[next(iter(state.ended_actors))]
