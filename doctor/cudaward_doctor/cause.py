@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from enum import IntEnum, auto
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, TypeVar
 
-from cudaward_doctor.facts import Fact, Observed, SignName, Weight
+from cudaward_doctor.facts import Fact, NotFound, Observed, SignName, Weight
 from cudaward_doctor.fixes.proposal import Proposal, advise, command
 from cudaward_doctor.host import Host, Trait
 from cudaward_doctor.installed import names
@@ -37,6 +37,7 @@ class Odds(IntEnum):
 Wording = str | Callable[[Observed], str]
 Fixer = str | Proposal | Callable[[Observed], Proposal]
 AnyFact = TypeVar("AnyFact", bound=Fact)
+Parts = ParamSpec("Parts")
 
 
 class Check(NamedTuple):
@@ -46,23 +47,35 @@ class Check(NamedTuple):
     shows: str
 
 
-class Sign(NamedTuple):
-    number: int
-    causes: tuple[str, ...]  # the likeliest first
-    phrases: str  # one template a line; see `logs.phrases`
-    summary: Wording
-    fix: Fixer
-    name: SignName | None
-    prose: str  # one regular expression a line; see `prose`
-    statuses: tuple[int, ...]
-    weight: Weight
-    is_guess: bool  # though it names no other cause
-    library: str | None  # the culprit, where the words name none
-    package: str | None  # whose words they are
-    only_if: Callable[[Observed], object] | None
+@dataclass(eq=False)
+class Sign:
+    phrases: str = ""  # one template a line; see `logs.phrases`
+    summary: Wording = ""  # without these two, its cause's serve
+    fix: Fixer = ""
+    _: KW_ONLY
+    name: SignName | None = None
+    prose: str = ""  # one regular expression a line; see `prose`
+    statuses: tuple[int, ...] = ()
+    otherwise: str = ""  # other possible causes, with spaces between
+    is_guess: bool = False  # though it names no other cause
+    library: str | None = None  # the culprit, where the words name none
+    package: str | None = None  # whose words they are
+    only_if: Callable[[Observed], object] | None = None
+    causes: tuple[str, ...] = field(init=False)  # the likeliest first
+    weight: Weight = field(init=False)
 
 
 SIGNS: list[Sign] = []
+
+
+def _lister(
+    make: Callable[Parts, Sign], weight: Weight
+) -> Callable[Concatenate[Cause, Parts], None]:
+    def add(cause: Cause, /, *args: Parts.args, **options: Parts.kwargs) -> None:
+        SIGNS.append(sign := make(*args, **options))
+        sign.causes, sign.weight = (cause.name, *sign.otherwise.split()), weight
+
+    return add
 
 
 def sign_of(fact: Observed) -> Sign:
@@ -110,33 +123,23 @@ class Cause:
         default_factory=list
     )
 
+    # Each takes the parts of a `Sign`, and lists one of that weight.
+    root = _lister(Sign, Weight.ROOT)
+    error = _lister(Sign, Weight.ERROR)
+    ending = _lister(Sign, Weight.ENDING)
+    warning = _lister(Sign, Weight.WARNING)
+    symptom = _lister(Sign, Weight.SYMPTOM)
+
     def __post_init__(self) -> None:
-        self.sign(
+        self.root(
             f"[{self.name}] <Evidence|Fix>",
             "The log holds a report of cudaward's that names this cause.",
             "Follow the fix in that report, which saw more than its text shows.",
-            weight=Weight.ROOT,
         )
 
-    def sign(
-        self,
-        phrases: str = "",
-        summary: Wording = "",
-        fix: Fixer = "",
-        *,
-        name: SignName | None = None,
-        prose: str = "",
-        statuses: tuple[int, ...] = (),
-        weight: Weight = Weight.ERROR,
-        is_guess: bool = False,
-        otherwise: str = "",  # other possible causes, with spaces between
-        library: str | None = None,
-        package: str | None = None,
-        only_if: Callable[[Observed], object] | None = None,
-    ) -> None:
-        words = (self.name, *otherwise.split()), phrases, summary or self.summary, fix or self.fix
-        row = len(SIGNS), *words, name, prose, statuses, weight, is_guess, library, package, only_if
-        SIGNS.append(Sign(*row))
+    def state(self, name: SignName, summary: Wording, fix: Fixer = "") -> None:
+        """Lists a sign that only a source can see, since no program has words for it."""
+        self.error("", summary, fix, name=name)
 
     def when(
         self, odds: Odds, *traits: Trait, test: Callable[[Observed], object] | None = None
@@ -156,7 +159,8 @@ class Cause:
         evidence: Iterable[str] = (),
         **other: Any,
     ) -> Verdict:
-        library = fact.library and fact.host.seen(fact.library)
+        path = fact.library and fact.host.seen(fact.library)
+        library = fact.name.file if isinstance(fact, NotFound) else path
         library = {"driver": fact.host.driver or library, "file": library}.get(self.blames)
         fields = {"library": library, "weight": fact.weight, "evidence": list(evidence), **other}
         return Verdict(self, fact, summary, proposal, odds, **fields)
@@ -175,7 +179,7 @@ class Cause:
             odds, evidence = next(rows, (odds, evidence))
         if odds is Odds.RULED_OUT:
             return None
-        summary, fix = (sign.summary, sign.fix) if is_own else (self.summary, self.fix)
+        summary, fix = (is_own and sign.summary) or self.summary, (is_own and sign.fix) or self.fix
         if isinstance(fix, str):
             fix = advise(_filled(fix, fact))
         proposal = fix if isinstance(fix, Proposal) else fix(fact)

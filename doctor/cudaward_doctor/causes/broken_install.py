@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from cudaward_doctor.cause import SURVEY, Cause, Check, Odds, Verdict
 from cudaward_doctor.causes._files import has_near_miss, is_quoted, provider_of
-from cudaward_doctor.facts import Damaged, Fact, NotFound, Observed, Unresolved, Weight
+from cudaward_doctor.facts import Damaged, Fact, NotFound, Observed, Unresolved
 from cudaward_doctor.fixes import libraries
 from cudaward_doctor.fixes.proposal import Proposal, advise, install
 from cudaward_doctor.host import Host
@@ -76,7 +76,7 @@ def _deleted(fact: NotFound) -> Verdict | None:
         return None
     summary = f"{file} is part of {owner}, but the file is gone."
     proposal = libraries.reinstall(fact.host, owner)
-    return cause.verdict(fact, summary, proposal, library=file, subject=owner.name)
+    return cause.verdict(fact, summary, proposal, subject=owner.name)
 
 
 @cause.rule(NotFound)
@@ -158,18 +158,17 @@ def _lacks_its_own(fact: Observed) -> bool:
     return is_of_gpu_stack(module) and in_use[-1:] == [module] and "." in fact.fields["word"]
 
 
-cause.sign(
+cause.warning(
     "Multiple CuPy packages\nmultiple CuPy packages are installed",
     "Several CuPy packages are installed over one another.",
     _only_one("every cupy package"),
-    weight=Weight.WARNING,
 )
-cause.sign(
+cause.error(
     "module 'onnxruntime' has no attribute <InferenceSession|SessionOptions|get_|set_|__version__>",
     "ONNX Runtime's files are gone, as after one of two builds is uninstalled.",
     _only_one("onnxruntime and onnxruntime-gpu"),
 )
-cause.sign(
+cause.error(
     """
     module <cv2|cv2.gapi.wip.draw> has no attribute <gapi_wip_|_registerMatType|Text|imread>
     cannot import name _registerMatType from cv2
@@ -177,7 +176,7 @@ cause.sign(
     "Two OpenCV packages are installed over one another.",
     _only_one("every opencv package"),
 )
-cause.sign(
+cause.warning(
     """
     Failed to load PyTorch C extensions
     module 'torch' has no attribute <version$|__version__|Tensor$|_utils$>
@@ -186,9 +185,8 @@ cause.sign(
     lambda fact: _again(fact.host, "torch").adding(
         "A folder named torch beside the script does this too."
     ),
-    weight=Weight.WARNING,
 )
-cause.sign(
+cause.warning(
     """
     No module named <mmcv._ext|vllm._C|flash_attn_2_cuda|flash_attn_cuda|selective_scan_cuda>
     cannot import name '_C' from
@@ -200,28 +198,24 @@ cause.sign(
         "set, or take its ready-made wheel for this torch. Run it from another folder than its "
         "source."
     ),
-    weight=Weight.WARNING,
     otherwise="cpu-only-build",
 )
-cause.sign(
+cause.symptom(
     "CuPy is not correctly installed\nFailed to import CuPy",
     "CuPy cannot import its compiled part, and the log does not say why.",
     install("Install only the cupy package for your CUDA, and run outside its source folder."),
-    weight=Weight.SYMPTOM,
     otherwise="version-mismatch",
 )
-cause.sign(
+cause.warning(
     "cannot import name ~ from {word} (unknown location)",
     lambda fact: f"{_module_of(fact)} is an empty folder, as an uninstall leaves.",
     lambda fact: _again(fact.host, _module_of(fact)),
-    weight=Weight.WARNING,
     only_if=lambda fact: is_of_gpu_stack(_module_of(fact)),
 )
-cause.sign(
+cause.symptom(
     "No module named {word}\ncannot import name ~ from {word}",
     lambda fact: f"{_module_of(fact)} lacks a part of its own, as after an interrupted upgrade.",
     lambda fact: _again(fact.host, _module_of(fact)),
-    weight=Weight.SYMPTOM,
     is_guess=True,
     only_if=_lacks_its_own,
 )

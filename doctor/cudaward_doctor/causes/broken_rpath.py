@@ -36,9 +36,7 @@ def _cannot_lead_there(fact: NotFound) -> Verdict | None:
             return None
         proposal = Proposal("variables", _TEXT.format(variable=host.variable))
         odds = Odds.LIKELY if is_shown else Odds.UNLIKELY
-        return cause.verdict(
-            fact, summary, proposal, odds, host.evidence("bad-rpath"), library=file
-        )
+        return cause.verdict(fact, summary, proposal, odds, host.evidence("bad-rpath"))
     if not fact.bad_run_paths or fact.set_too_late:
         return None
     if found is None:
@@ -46,14 +44,12 @@ def _cannot_lead_there(fact: NotFound) -> Verdict | None:
         what = f"CUDA {release}'s lib folder" if release else "its folder"
         proposal = Proposal("variables", f"Once it is installed, put {what} on {host.variable}.")
         weight = max(fact.weight, Weight.WARNING) if fact.search else fact.weight
-        return cause.verdict(
-            fact, summary, proposal, evidence=fact.bad_run_paths, library=file, weight=weight
-        )
+        return cause.verdict(fact, summary, proposal, evidence=fact.bad_run_paths, weight=weight)
     proposal = search_path.reach(fact, found.copy.path)
     if proposal.env:
         rewrite = search_path.rewrite(fact, found.copy.path)
         proposal = replace(proposal, commands=(rewrite,)).adding("Or write it into the file.")
-    return cause.verdict(fact, summary, proposal, evidence=fact.bad_run_paths, library=file)
+    return cause.verdict(fact, summary, proposal, evidence=fact.bad_run_paths)
 
 
 def _drop_repeat(fact: Observed) -> Proposal:
@@ -65,10 +61,9 @@ def _drop_repeat(fact: Observed) -> Proposal:
     return run(text, deletion, command(fact.host, "codesign", "-fs", "-", path))
 
 
-cause.sign(
+cause.root(
     "{lib} (duplicate LC_RPATH {word}",
     "{path} has the same LC_RPATH twice, which dyld refuses since macOS 15.4.",
     _drop_repeat,
     name="repeated-rpath",
-    weight=Weight.ROOT,
 )

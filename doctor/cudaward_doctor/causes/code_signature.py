@@ -1,7 +1,7 @@
 """The system rejects a library's signature."""
 
 from cudaward_doctor.cause import Cause, Check, replay
-from cudaward_doctor.facts import Observed, Weight
+from cudaward_doctor.facts import Observed
 from cudaward_doctor.fixes.proposal import Proposal, advise, command, run
 
 
@@ -24,16 +24,15 @@ cause = Cause(
     _fix,
     Check(replay, "gives the loader's reason"),
 )
-cause.sign(
-    summary="{path} has no code signature, and arm64 code cannot run without one.",
-    fix=lambda fact: run(
+cause.state(
+    "unsigned",
+    "{path} has no code signature, and arm64 code cannot run without one.",
+    lambda fact: run(
         "Sign it for this Mac.",
         command(fact.host, "codesign", "-fs", "-", fact.host.seen(fact.library or "")),
     ),
-    name="unsigned",
 )
-cause.sign(
-    """
+cause.root("""
     code signature in ({lib}) not valid for use in process
     {lib}<|)> not valid for use in process
     {lib}: <code signature invalid|code signing blocked mmap|required code signature missing>
@@ -41,16 +40,12 @@ cause.sign(
     {lib} cannot be opened because the developer cannot be verified
     {lib} can't be opened because Apple cannot check it
     [WinError <577|4551>]...Error loading {lib} or one of its dependencies
-    """,
-    weight=Weight.ROOT,
-)
-cause.sign(
-    """
+    """)
+cause.error("""
     Code Signature Invalid
     <Namespace|namespace:> CODESIGNING
     library load disallowed by system policy
     Application Control policy has blocked this file
     Windows cannot verify the digital signature
     [WinError <577|4551>]
-    """
-)
+    """)

@@ -1,7 +1,7 @@
 """nvcc, or a framework that compiles as it runs, has no host compiler that it can use."""
 
 from cudaward_doctor.cause import SURVEY, Cause, Check, Odds, Verdict, shows
-from cudaward_doctor.facts import CompilerRefused, Fact, Weight
+from cudaward_doctor.facts import CompilerRefused, Fact
 from cudaward_doctor.fixes import libraries
 from cudaward_doctor.fixes.proposal import Proposal, command, install, setting
 from cudaward_doctor.host import Host
@@ -88,12 +88,11 @@ def _asked_to_compile(fact: CompilerRefused) -> Verdict:
     )
 
 
-cause.sign(
+cause.root(
     "unsupported GNU version! gcc <versions |>later than {n}",
     "nvcc refuses this gcc: the toolkit supports gcc up to {n}.",
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.root(
     """
     Cannot find compiler 'cl.exe' in PATH
     Compiler: cl is not found
@@ -107,10 +106,8 @@ cause.sign(
     """,
     "There is no host compiler, which compiling for the GPU needs.",
     _any,
-    weight=Weight.ROOT,
 )
-cause.sign(
-    """
+cause.error("""
     unsupported <GNU|clang|Microsoft Visual Studio|ICC> version!
     of the host compiler (...) is not supported
     clang: error: unsupported option '-dumpspecs'
@@ -121,9 +118,8 @@ cause.sign(
     error STL1002: Unexpected compiler version
     error: parameter packs not expanded with
     error: identifier "_Float<32|128>" is undefined
-    """
-)
-cause.sign(
+    """)
+cause.error(
     """
     loop initial declarations are only allowed in C99 mode
     with a too old version of GCC
@@ -134,17 +130,16 @@ cause.sign(
     install("Install gcc and g++ 9 or later, such as conda's gxx, and name them in CC and CXX."),
     only_if=shows("relevant"),
 )
-cause.sign(
+cause.error(
     "exception specification is incompatible with that of previous function <cospi|sinpi|rsqrt>",
     "The system's glibc declares mathematical functions that this toolkit's headers declare too.",
     install("Install a newer CUDA toolkit, or build in a container with an older glibc."),
 )
-cause.sign(
+cause.warning(
     prose=rf"""
     (no supported|unsupported|incompatible|supported as a) (gcc/g\+\+)? host compiler
     {CANNOT} ({FIND}|preprocess|determine) {A} host compiler
     include/(c\+\+/|[\w-]{{0,20}}/?bits/|\w{{1,20}}intrin) [\w./+-]{{0,60}} \(\d+\): error
     (gcc|g\+\+|clang) .{{0,40}}? (not supported by|incompatible with|too new for) (cuda|nvcc)
-    """,
-    weight=Weight.WARNING,
+    """
 )

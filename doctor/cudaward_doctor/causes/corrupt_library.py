@@ -4,7 +4,7 @@ import os
 
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, inspect
 from cudaward_doctor.causes._files import better_copy_or
-from cudaward_doctor.facts import Basis, Death, Observed, Weight
+from cudaward_doctor.facts import Basis, Death, Observed
 from cudaward_doctor.fixes import driver, libraries
 from cudaward_doctor.fixes.proposal import Proposal, command, install
 
@@ -45,15 +45,13 @@ def _bus_error(fact: Death) -> Verdict | None:
     return cause.verdict(fact, summary, proposal, Odds.LIKELY)
 
 
-cause.sign(summary="{path} {reason}.", name="corrupt")
-cause.sign(
+cause.state("corrupt", "{path} {reason}.")
+cause.root(
     "{lib}: invalid ELF header",
     "{lib} is not an ELF file: it is damaged, a Git LFS pointer, or built for another system.",
-    weight=Weight.ROOT,
     otherwise="wrong-architecture",
 )
-cause.sign(
-    """
+cause.root("""
     {lib}: <file too short|cannot read file data|truncated mach-o error|unknown file type>
     {lib}: <ELF load command|ELF file's phentsize|object file has no|ELF file version>
     {lib}: <unsupported version {n} of Ver|unexpected PLT reloc|malformed mach-o>
@@ -64,6 +62,4 @@ cause.sign(
     dlopen({lib}, ~): segment ~ content extends beyond end of file
     {lib} is <truncated|empty, not checked>
     {lib} is either not designed to run on Windows or it contains an error
-    """,
-    weight=Weight.ROOT,
-)
+    """)

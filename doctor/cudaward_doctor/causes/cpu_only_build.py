@@ -93,7 +93,7 @@ def _lacks_its_cuda_half(fact: NotFound) -> Verdict | None:
     return cause.verdict(fact, summary, proposal, odds, subject="torch", weight=Weight.ROOT)
 
 
-cause.sign(
+cause.error(
     """
     Torch not compiled with CUDA enabled
     <PyTorch|torch> is not linked with support for cuda devices
@@ -103,7 +103,7 @@ cause.sign(
     """,
     package="torch",
 )
-cause.sign(
+cause.error(
     "Could not run 'torchvision::...' with arguments from the 'CUDA' backend",
     fix=lambda fact: (
         packages.agree(fact.host, "torchvision", "torch")
@@ -112,13 +112,13 @@ cause.sign(
     ),
     package="torchvision",
 )
-cause.sign("with CUDA ~(you have {n}+cpu)", weight=Weight.ROOT, package="torch")
-cause.sign(
+cause.root("with CUDA ~(you have {n}+cpu)", package="torch")
+cause.error(
     "Distributed package doesn't have NCCL built in",
     "This torch has no NCCL, as no build for the CPU, Windows or macOS has.",
     "Use the `gloo` backend, or a CUDA build of torch on Linux.",
 )
-cause.sign(
+cause.error(
     """
     Specified provider 'CUDAExecutionProvider' is not in available provider names
     CUDA execution provider is not enabled in this build
@@ -127,21 +127,19 @@ cause.sign(
     """,
     package="onnxruntime",
 )
-cause.sign(
+cause.error(
     """
     Cannot use GPU because you have installed CPU version PaddlePaddle
     while you are using paddlepaddle cpu version
     """,
     package="paddlepaddle",
 )
-cause.sign(
-    "libbitsandbytes_cpu.so: undefined symbol: c", weight=Weight.ROOT, package="bitsandbytes"
-)
-cause.sign("is_built_with_cuda()<|)|:> False", package="tensorflow")
-cause.sign("has no attribute <StandardGpuResources|index_cpu_to_|GpuIndex>", package="faiss")
-cause.sign("has no attribute cuda_GpuMat\n-216:No CUDA support", package="opencv-python")
-cause.sign("<GPU|CUDA> Tree Learner was not enabled in this build", package="lightgbm")
-cause.sign(
+cause.root("libbitsandbytes_cpu.so: undefined symbol: c", package="bitsandbytes")
+cause.error("is_built_with_cuda()<|)|:> False", package="tensorflow")
+cause.error("has no attribute <StandardGpuResources|index_cpu_to_|GpuIndex>", package="faiss")
+cause.error("has no attribute cuda_GpuMat\n-216:No CUDA support", package="opencv-python")
+cause.error("<GPU|CUDA> Tree Learner was not enabled in this build", package="lightgbm")
+cause.error(
     """
     Not compiled with <GPU|CUDA> support
     : GPU is not enabled
@@ -151,7 +149,7 @@ cause.sign(
     """,
     fix=lambda fact: builds.gpu_build(fact.host, _named_or_innermost(fact)),
 )
-cause.sign(
+cause.symptom(
     """
     a CUDA-enabled jaxlib is not installed
     has no attribute 'GpuAllocatorConfig'
@@ -159,24 +157,21 @@ cause.sign(
     Unknown backend<: 'gpu' requested| cuda| gpu>
     """,
     "JAX has no CUDA plugin, or its plugin did not start.",
-    weight=Weight.SYMPTOM,
     otherwise="library-shadowed driver-missing",
     package="jax",
 )
-cause.sign(
+cause.symptom(
     "Applied providers: ['CPUExecutionProvider']",
-    weight=Weight.SYMPTOM,
     otherwise="library-missing",
     package="onnxruntime",
     only_if=lambda fact: fact.host.disk is None,
 )
-cause.sign(
+cause.symptom(
     "bitsandbytes was compiled without GPU support",
-    weight=Weight.SYMPTOM,
     otherwise="library-missing",
     package="bitsandbytes",
 )
-cause.sign(
+cause.symptom(
     """
     Cannot assign a device ......GPU...but available devices are
     Cannot assign a device ...Could not satisfy explicit device specification...no devices match
@@ -187,7 +182,6 @@ cause.sign(
     test.is_gpu_available()<)|))|:|> False
     """,
     "TensorFlow has no GPU device and gives no CUDA error, so it is a CPU-only build.",
-    weight=Weight.SYMPTOM,
     otherwise="device-hidden no-device gpu-unsupported",
     package="tensorflow",
     only_if=lambda fact: (
@@ -196,7 +190,7 @@ cause.sign(
 )
 _SEES_NONE = "The framework sees no GPU and gives no CUDA error, so it is a CPU-only build."
 _OR_THE_MACHINE = "driver-missing device-hidden no-device driver-too-old"
-cause.sign(
+cause.symptom(
     """
     torch.cuda.is_available()<)|))|:| is| returns|> False
     torch.cuda.is_available()~+<cpu|cu{n}><,|> False
@@ -208,27 +202,24 @@ cause.sign(
     But your machine only has: []
     """,
     _SEES_NONE,
-    weight=Weight.SYMPTOM,
     otherwise=_OR_THE_MACHINE,
     package="torch",
     only_if=shows(unless=("gpu-works",)),
 )
-cause.sign(
+cause.symptom(
     prose=f"cuda {IS} (not available|unavailable|(requested|required) ,? but (it)? {IS} no)",
     summary=_SEES_NONE,
-    weight=Weight.SYMPTOM,
     otherwise=_OR_THE_MACHINE,
     only_if=shows(unless=("gpu-works",)),
 )
-cause.sign(
+cause.warning(
     prose=rf"""
     (not|wasnt|isnt) (been)? {BUILT} (with|for) (cuda|gpu) (?![\d-]|version|kernel|arch)
     {BUILT} (without|with no) (cuda|gpu) (?!-?aware|direct|graph)
     (cuda|gpu) (support|backend|acceleration) {IS} not (enabled|compiled|built|included)
     (please|must) (re-?)? (compile|build) \w{{0,20}} with (cuda|gpu) (support|enabled)
     compile \w{{0,20}} with use cuda = (1|on) to|please install the (cuda|gpu) version of
-    """,
-    weight=Weight.WARNING,
+    """
 )
 
 

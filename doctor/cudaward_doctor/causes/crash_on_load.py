@@ -2,7 +2,7 @@
 
 from cudaward_doctor.cause import Cause, Check, replay, shows
 from cudaward_doctor.causes import _deaths
-from cudaward_doctor.facts import Death, Weight
+from cudaward_doctor.facts import Death
 from cudaward_doctor.fixes import libraries
 from cudaward_doctor.fixes.proposal import Proposal
 
@@ -14,7 +14,7 @@ cause = Cause(
     Check("python -X faulthandler your_script.py", "shows an import under way"),
 )
 cause.rule(Death)(lambda x: _deaths.verdict(cause, x) if x.loading and not x.hung else None)
-cause.sign(
+cause.error(
     """
     A dynamic link library (DLL) initialization routine failed
     [WinError 1114]
@@ -28,19 +28,18 @@ cause.sign(
     ),
     otherwise="library-conflict cpu-unsupported",
 )
-cause.sign(
+cause.ending(
     "DsoLoader::GetDsoHandle",
     "TensorFlow failed to open a library, and crashed while saying so: its message reads "
     "LD_LIBRARY_PATH, which is unset.",
     Proposal("variables", "Set LD_LIBRARY_PATH to anything, to see the message."),
-    weight=Weight.ENDING,
     library="_pywrap_tensorflow.so",
     only_if=shows("crashed"),
 )
-cause.sign(
-    summary="cuDNN refused to start, though the driver and cuBLAS work.",
-    fix=lambda fact: libraries.cudnn(fact.host, fact.fields["cuda"], "--upgrade").adding(
+cause.state(
+    "cudnn-refused",
+    "cuDNN refused to start, though the driver and cuBLAS work.",
+    lambda fact: libraries.cudnn(fact.host, fact.fields["cuda"], "--upgrade").adding(
         "A guess: it is too old for the GPU, or too new for the driver."
     ),
-    name="cudnn-refused",
 )

@@ -1,7 +1,7 @@
 """A kernel or the GPU faulted, which leaves a sticky error."""
 
 from cudaward_doctor.cause import Cause, Check
-from cudaward_doctor.facts import Basis, Observed, Weight
+from cudaward_doctor.facts import Basis, Observed
 from cudaward_doctor.fixes.proposal import Proposal, advise
 from cudaward_doctor.prose import CUDA_SAYS
 
@@ -23,7 +23,7 @@ cause = Cause(
     _fix,
     Check("compute-sanitizer python your_script.py", "names the kernel and the access"),
 )
-cause.sign(
+cause.error(
     """
     an illegal <memory access|instruction> was encountered
     device-side assert triggered
@@ -39,13 +39,13 @@ cause.sign(
     """,
     statuses=(74, 77, 700, 710, 714, 715, 716, 717, 718, 719),
 )
-cause.sign(
+cause.error(
     "the launch timed out and was terminated\nCUDA_ERROR_LAUNCH_TIMEOUT",
     "A kernel ran for longer than the display's watchdog allows.",
     "Make each launch shorter, or use a GPU that drives no display. On Windows, raise TdrDelay.",
     statuses=(702,),
 )
-cause.sign(
+cause.error(
     """
     uncorrectable <ECC|NVLink> error
     CUDA_ERROR_<ECC|NVLINK>_UNCORRECTABLE
@@ -55,11 +55,10 @@ cause.sign(
     _HARDWARE,
     statuses=(214, 220),
 )
-cause.sign(
+cause.symptom(
     "<CUBLAS|CUDNN>_STATUS_<EXECUTION_FAILED|MAPPING_ERROR>",
     "A kernel of cuBLAS or cuDNN did not run, most often because an earlier kernel faulted.",
-    weight=Weight.SYMPTOM,
     otherwise="gpu-unsupported out-of-memory",
 )
-cause.sign(prose=f"{CUDA_SAYS} (misaligned address|invalid program counter)", weight=Weight.WARNING)
-cause.sign(summary="{lib} gave a wrong answer on the GPU.", fix=_HARDWARE, name="wrong-answer")
+cause.warning(prose=f"{CUDA_SAYS} (misaligned address|invalid program counter)")
+cause.state("wrong-answer", "{lib} gave a wrong answer on the GPU.", _HARDWARE)

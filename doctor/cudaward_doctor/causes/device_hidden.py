@@ -1,7 +1,7 @@
 """There is a GPU, and CUDA_VISIBLE_DEVICES or a container hides it."""
 
 from cudaward_doctor.cause import Cause, Check, Odds, shows
-from cudaward_doctor.facts import Basis, Observed, Weight
+from cudaward_doctor.facts import Basis, Observed
 from cudaward_doctor.fixes import driver
 from cudaward_doctor.fixes.proposal import Proposal, advise, setting
 
@@ -46,7 +46,7 @@ cause.when(
     Odds.RULED_OUT,
     test=lambda fact: fact.basis is not Basis.QUOTED and not fact.host.shows("chosen"),
 )
-cause.sign(
+cause.error(
     """
     invalid device ordinal
     CUDA_ERROR_INVALID_DEVICE<:|(|$>
@@ -71,15 +71,12 @@ cause.sign(
     statuses=(10, 101),
     otherwise="no-device",
 )
-cause.sign(
-    """
+cause.root("""
     CUDA_VISIBLE_DEVICES is set to <an empty string|-1>
     NVIDIA_VISIBLE_DEVICES is set to <none|void>
     CUDA is disabled due to setting NUMBA_DISABLE_CUDA
-    """,
-    weight=Weight.ROOT,
-)
-cause.sign(
+    """)
+cause.error(
     "<NVML|nvml error|nvml.Init>: <Unknown Error|ERROR_UNKNOWN>\nNVML_ERROR_UNKNOWN",
     "The container has lost its right to the GPU, as happens when the host's systemd reloads.",
     "Restart the container. To keep it from happening, give it the GPU through CDI or with "
@@ -87,8 +84,8 @@ cause.sign(
     "no-cgroups is false in the container toolkit's config.toml.",
     otherwise="driver-not-ready",
 )
-cause.sign(
-    summary="The driver is loaded, but this container has no /dev/nvidia0.",
-    fix=lambda fact: advise(driver.give_gpu(fact.host)),
-    name="container-without-gpu",
+cause.state(
+    "container-without-gpu",
+    "The driver is loaded, but this container has no /dev/nvidia0.",
+    lambda fact: advise(driver.give_gpu(fact.host)),
 )

@@ -1,7 +1,7 @@
 """libcuda does not match the kernel module, or the Mac's driver does not match the system build."""
 
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, shows, sign_of
-from cudaward_doctor.facts import Observed, Weight
+from cudaward_doctor.facts import Observed
 from cudaward_doctor.fixes import driver
 from cudaward_doctor.fixes.proposal import Proposal, advise, install
 from cudaward_doctor.prose import DRIVER
@@ -44,10 +44,8 @@ def _on_a_mac(fact: Observed) -> Verdict | None:
     )
 
 
-cause.sign(
-    summary="libcuda is from driver {n}, but the kernel runs driver {m}.", name="module-mismatch"
-)
-cause.sign(
+cause.state("module-mismatch", "libcuda is from driver {n}, but the kernel runs driver {m}.")
+cause.root(
     """
     Driver/library version mismatch
     ERROR_LIB_RM_VERSION_MISMATCH
@@ -60,23 +58,21 @@ cause.sign(
     unsupported display driver / cuda driver combination
     """,
     statuses=(803,),
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.root(
     "forward compatibility was attempted on non supported HW\nCOMPAT_NOT_SUPPORTED_ON_DEVICE",
     "libcuda is newer than the kernel module: a `compat` copy is loaded, or the driver was "
     "updated with no reboot.",
     lambda fact: _fix(fact).adding("Or update the driver to one for that CUDA."),
     statuses=(804,),
-    weight=Weight.ROOT,
     otherwise="driver-too-old",
 )
-cause.sign(
+cause.error(
     "cudaGetDeviceCount()...Error 500:\ncuInit~CUDA_ERROR_NOT_FOUND",
     "A part of the driver is missing here, as when a container toolkit is older than the driver.",
     "Update the NVIDIA Container Toolkit, or Docker Desktop, and restart it.",
 )
-cause.sign(
+cause.root(
     """
     <CUDA|NVIDIA|Web> Driver...Update Required
     Web Driver...<is not compatible with|requires Mac OS X|requires macOS>
@@ -84,15 +80,12 @@ cause.sign(
     """,
     _OTHER_BUILD,
     install(driver.WEB_DRIVER),
-    weight=Weight.ROOT,
     otherwise="driver-too-old",
     only_if=shows("relevant"),
 )
-cause.sign(
-    summary="NVIDIA's driver is for macOS build {n}, and this is build {m}.",
-    fix=install(driver.WEB_DRIVER),
-    name="mac-driver",
+cause.state(
+    "mac-driver",
+    "NVIDIA's driver is for macOS build {n}, and this is build {m}.",
+    install(driver.WEB_DRIVER),
 )
-cause.sign(
-    prose=f"({DRIVER}|nvml) (and|/)? (kernel module)? version mismatch", weight=Weight.WARNING
-)
+cause.warning(prose=f"({DRIVER}|nvml) (and|/)? (kernel module)? version mismatch")

@@ -2,7 +2,7 @@
 
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, shows
 from cudaward_doctor.causes._files import has_near_miss
-from cudaward_doctor.facts import NotFound, Weight
+from cudaward_doctor.facts import NotFound
 from cudaward_doctor.fixes import driver
 from cudaward_doctor.fixes.proposal import advise, install
 from cudaward_doctor.prose import ABSENT, CANNOT, DRIVER, IS, LOAD, A
@@ -40,10 +40,10 @@ def _no_libcuda(fact: NotFound) -> Verdict | None:
     if fact.name.stem in ("nvcuvid", "nvidia-encode", "nvoptix"):
         proposal = proposal.adding("A container also needs NVIDIA_DRIVER_CAPABILITIES=all.")
     odds = Odds.CERTAIN if fact.search else Odds.USUAL
-    return cause.verdict(fact, summary, proposal, odds, host.evidence("gpu-present"), library=file)
+    return cause.verdict(fact, summary, proposal, odds, host.evidence("gpu-present"))
 
 
-cause.sign(
+cause.error(
     """
     Found no NVIDIA driver on your system
     <NVML|CUDA driver> <Shared |>Library Not Found
@@ -64,7 +64,7 @@ cause.sign(
     statuses=(303,),
     otherwise="no-device",
 )
-cause.sign(
+cause.error(
     "couldn't communicate with the NVIDIA driver",
     "The driver's kernel module is not loaded.",
     advise(
@@ -73,7 +73,7 @@ cause.sign(
     ),
     otherwise="driver-not-ready driver-mismatch",
 )
-cause.sign(
+cause.error(
     """
     could not select device driver ... with capabilities: [[gpu
     could not select device driver with capabilities: [[<compute|gpu>
@@ -92,7 +92,7 @@ cause.sign(
     ),
     otherwise="device-hidden",
 )
-cause.sign(
+cause.warning(
     """
     nvidia-container-cli: initialization error: <driver|cuda> error
     nvidia-container-cli: <detection|ldcache|mount> error
@@ -100,10 +100,9 @@ cause.sign(
     """,
     "The container runtime cannot reach the host's driver.",
     "Make `nvidia-smi` work on the host first, then restart the container runtime.",
-    weight=Weight.WARNING,
     otherwise="driver-not-ready driver-mismatch",
 )
-cause.sign(
+cause.symptom(
     prose=f"""
     {DRIVER} (library)? ({ABSENT}|{IS} not (loaded|running))
     {CANNOT} {LOAD} {A} {DRIVER}
@@ -112,7 +111,6 @@ cause.sign(
     (command not found|no such file or directory) : nvidia-smi
     kernel driver does not appear to be running|unable to find libcuda.so dso
     """,
-    weight=Weight.SYMPTOM,
     otherwise="no-device",
     only_if=shows(unless=("gpu-works",)),
 )

@@ -1,7 +1,7 @@
 """The driver is installed, and will not start."""
 
 from cudaward_doctor.cause import Cause, Check, shows
-from cudaward_doctor.facts import Observed, Weight
+from cudaward_doctor.facts import Observed
 from cudaward_doctor.fixes.proposal import Proposal, advise, run
 from cudaward_doctor.prose import CANNOT, CUDA_SAYS, GPUS, A
 
@@ -21,28 +21,27 @@ cause = Cause(
     Check("nvidia-smi", "fails too"),
     blames="driver",
 )
-cause.sign(
-    summary="The NVIDIA kernel module is not loaded.",
-    fix=run("Load it. If that fails, `dmesg` says why.", "sudo modprobe nvidia"),
-    name="module-not-loaded",
+cause.state(
+    "module-not-loaded",
+    "The NVIDIA kernel module is not loaded.",
+    run("Load it. If that fails, `dmesg` says why.", "sudo modprobe nvidia"),
 )
-cause.sign(
-    summary="The NVIDIA kernel module was not built for this kernel, {kernel}.",
-    fix=run(
+cause.state(
+    "module-not-built",
+    "The NVIDIA kernel module was not built for this kernel, {kernel}.",
+    run(
         "Install this kernel's headers, and build it.",
         "sudo dkms autoinstall",
         "sudo modprobe nvidia",
     ),
-    name="module-not-built",
 )
-cause.sign(
+cause.root(
     "could not insert 'nvidia...': <Key was rejected by service|Required key not available>",
     "Secure Boot refuses the driver's kernel module, which is not signed.",
     "Enrol the module's key with mokutil and reboot, or install the distribution's signed driver.",
     name="secure-boot",
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.root(
     """
     NVRM: ~probe routine <was not called|failed>
     NVRM: ...<rm_init_adapter failed|Failed to copy vbios|Cannot initialize GSP firmware>
@@ -59,15 +58,14 @@ cause.sign(
         "lspci -k -d 10de:",
     ),
     name="gpu-taken",
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.error(
     "/dev/nvidia-<uvm|uvm-tools|modeset>: no such file or directory",
     lambda fact: f"There is no {fact.fields.get('node', 'device file')}, which CUDA needs.",
     run("Make the device files, on the host.", "sudo nvidia-modprobe -c 0 -u"),
     name="no-device-files",
 )
-cause.sign(
+cause.error(
     "^No devices were found",
     "nvidia-smi reaches the driver, which has started no GPU.",
     advise(
@@ -78,7 +76,7 @@ cause.sign(
     otherwise="no-device device-hidden",
     only_if=shows("relevant"),
 )
-cause.sign(
+cause.root(
     "CUDA_ERROR_SYSTEM_NOT_READY\nsystem not yet initialized",
     "The NVSwitch fabric is not up.",
     run(
@@ -86,9 +84,8 @@ cause.sign(
         "sudo systemctl start nvidia-fabricmanager",
     ),
     statuses=(802,),
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.error(
     """
     CUDA_ERROR_<MPS_|DEVICE_NOT_LICENSED>
     MPS <client failed to connect|server is not ready|client has been terminated>
@@ -98,7 +95,7 @@ cause.sign(
     "Restart that service, and read its log.",
     statuses=(102, 805, 806, 807, 808, 809, 810),
 )
-cause.sign(
+cause.error(
     """
     CUDA-capable device<s are|(s) is/are> busy or unavailable
     CUDA_ERROR_DEVICE<S|>_UNAVAILABLE
@@ -109,7 +106,7 @@ cause.sign(
     statuses=(46,),
     otherwise="out-of-memory",
 )
-cause.sign(
+cause.root(
     """
     has fallen off the bus
     GPU <is lost|requires reset>
@@ -120,10 +117,9 @@ cause.sign(
     """,
     "The driver has lost contact with the GPU.",
     "Reboot. If it comes back, check the card's power, cooling and seating.",
-    weight=Weight.ROOT,
     otherwise="no-device",
 )
-cause.sign(
+cause.warning(
     """
     CUDA unknown error
     CUDA_ERROR_<UNKNOWN|ILLEGAL_STATE>
@@ -134,10 +130,9 @@ cause.sign(
     """,
     "The driver would not start, and gives no reason. A suspend often leaves it so.",
     statuses=(30, 401, 999),
-    weight=Weight.WARNING,
     otherwise="driver-mismatch",
 )
-cause.sign(
+cause.symptom(
     prose=rf"""
     ({CANNOT} init(iali[sz]e)?|(error|failed) initiali[sz]ing) {A} (cuda|nvml|gpu|nvidia)
     (cuda|nvml) (driver|runtime|backend|\w*\.jl)? (init(iali[sz]ation)? fail|failed to init)
@@ -150,7 +145,6 @@ cause.sign(
     """,
     summary="CUDA would not start, and its message does not say why.",
     name="refused-start",
-    weight=Weight.SYMPTOM,
     otherwise="no-device driver-mismatch fork-after-init",
     only_if=shows(unless=("gpu-works",)),
 )

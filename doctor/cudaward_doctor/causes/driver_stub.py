@@ -4,7 +4,7 @@ import os
 
 from cudaward_doctor import releases
 from cudaward_doctor.cause import SURVEY, Cause, Check, Odds, Verdict, sign_of
-from cudaward_doctor.facts import Observed, Weight
+from cudaward_doctor.facts import Observed
 from cudaward_doctor.fixes import driver, search_path
 from cudaward_doctor.fixes.proposal import Proposal, run, writing_in
 
@@ -47,7 +47,7 @@ def _on_the_search_path(fact: Observed) -> Verdict | None:
     )
 
 
-cause.sign(
+cause.root(
     """
     CUDA_ERROR_STUB_LIBRARY
     CUDA driver is a stub library
@@ -58,6 +58,5 @@ cause.sign(
     """,
     name="stub",
     statuses=(34,),
-    weight=Weight.ROOT,
     library=releases.DRIVER,
 )

@@ -5,7 +5,7 @@ import re
 from cudaward_doctor import releases
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, framework_of
 from cudaward_doctor.causes._files import is_quoted, provider_of, user_of
-from cudaward_doctor.facts import BuiltFor, Fact, Unresolved, Weight
+from cudaward_doctor.facts import BuiltFor, Fact, Unresolved
 from cudaward_doctor.fixes import builds, driver, libraries
 from cudaward_doctor.fixes.proposal import Proposal, install
 from cudaward_doctor.host import Host
@@ -81,7 +81,7 @@ def _lacks_a_newer_function(fact: Unresolved) -> Verdict | None:
     return cause.verdict(fact, summary, _fix(fact), odds, library=provider)
 
 
-cause.sign(
+cause.error(
     "driver version is insufficient for CUDA runtime version\nCUDA_ERROR_INSUFFICIENT_DRIVER",
     "The driver is older than this CUDA runtime needs.",
     lambda fact: _fix(fact).adding(
@@ -90,7 +90,7 @@ cause.sign(
     statuses=(35,),
     otherwise="driver-missing",
 )
-cause.sign(
+cause.root(
     """
     NVIDIA driver on your system is too old
     <INCOMPATIBLE_CUDA_DRIVER|CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER>
@@ -99,9 +99,8 @@ cause.sign(
     NVML_ERROR_FUNCTION_NOT_FOUND
     """,
     statuses=(36,),
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.root(
     """
     unsatisfied condition: cuda>={n}
     This container was built for NVIDIA Driver Release ... compatibility mode is UNAVAILABLE
@@ -111,9 +110,8 @@ cause.sign(
         "Update the NVIDIA driver on the host, or use an image for the CUDA that `nvidia-smi` "
         "shows."
     ),
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.root(
     """
     PTX was compiled with an unsupported toolchain
     CUDA_ERROR_UNSUPPORTED_PTX_VERSION
@@ -124,10 +122,9 @@ cause.sign(
         "Update the NVIDIA driver, or use a toolkit and builds no newer than `nvidia-smi` shows."
     ),
     statuses=(222,),
-    weight=Weight.ROOT,
-    only_if=lambda fact: "ptxas /" not in fact.evidence[0],  # the driver's own reads no file
+    only_if=lambda fact: "ptxas /" not in fact.evidence[0],
 )
-cause.sign(
+cause.warning(
     prose=rf"""
     {DRIVER} {VERSION} (on (your|this) system)? {OLD} {MATTERS}
     (insufficient|outdated|too old|invalid|unsupported) {DRIVER} version
@@ -136,6 +133,5 @@ cause.sign(
     driver (only supports|supports only|does not support) (up to)? cuda \d
     cuda (runtime|toolkit)? {VERSION} is (newer|higher) than {A} (cuda)? driver {MATTERS}
     """,
-    weight=Weight.WARNING,
     otherwise="driver-missing",
 )

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict
-from cudaward_doctor.facts import Basis, NotFound, Weight
+from cudaward_doctor.facts import Basis, NotFound
 from cudaward_doctor.fixes import search_path
 from cudaward_doctor.fixes.proposal import Proposal
 
@@ -38,12 +38,12 @@ def _dropped(fact: NotFound) -> Verdict | None:
         summary = f"{variable} leads to {file}, but the loader drops it: {by}."
         proposal = search_path.without_variables(fact, Path(folder, file))
         evidence = ["The variable is deleted as that program starts, so its children lose it too."]
-        return cause.verdict(fact, summary, proposal, evidence=evidence, library=file)
+        return cause.verdict(fact, summary, proposal, evidence=evidence)
     who, prefix = by or "a launcher", shlex.join(["env", f"{variable}={value}"])
     summary = f"{file} is in {folder}, but {who} took that folder out of {variable}."
     text = f"Have {who} keep the variable, or put `{prefix}` before the program that it starts."
     odds = Odds.CERTAIN if by else Odds.LIKELY
-    return cause.verdict(fact, summary, Proposal("variables", text), odds, library=file)
+    return cause.verdict(fact, summary, Proposal("variables", text), odds)
 
 
 @cause.rule(NotFound)
@@ -62,10 +62,10 @@ def _in_a_log(fact: NotFound) -> Verdict | None:
     proposal = Proposal("variables", _ON_A_MAC if is_mac else _ON_LINUX)
     evidence = host.evidence("variables-dropped", "search-variable", "sudo", "protected")
     odds = Odds.LIKELY if is_shown else Odds.UNLIKELY
-    return cause.verdict(fact, summary, proposal, odds, evidence, library=fact.name.file)
+    return cause.verdict(fact, summary, proposal, odds, evidence)
 
 
-cause.sign(
+cause.symptom(
     """
     being ignored in restricted program
     unsafe use of <relative rpath|@executable_path|@loader_path|@rpath>
@@ -73,6 +73,5 @@ cause.sign(
     <relative path|relative paths|@rpath> not allowed in hardened program
     """,
     "macOS runs this program restricted, so dyld drops DYLD_LIBRARY_PATH and relative run paths.",
-    weight=Weight.SYMPTOM,
     otherwise="broken-rpath",
 )

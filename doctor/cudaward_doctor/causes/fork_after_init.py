@@ -1,7 +1,7 @@
 """A forked child used the CUDA that its parent had started."""
 
 from cudaward_doctor.cause import RUN, Cause, Check, Odds, shows
-from cudaward_doctor.facts import Observed, Weight
+from cudaward_doctor.facts import Observed
 from cudaward_doctor.fixes.proposal import Proposal, advise, setting
 
 
@@ -24,7 +24,7 @@ cause = Cause(
 )
 cause.when(Odds.RULED_OUT, "never-forks", "windows")
 cause.when(Odds.LIKELY, "forked")
-cause.sign(
+cause.root(
     """
     Cannot re-initialize CUDA in forked subprocess
     CUDA initialized before forking
@@ -32,9 +32,8 @@ cause.sign(
     To use CUDA with multiprocessing, you must use the 'spawn'
     """,
     name="forked",
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.error(
     """
     CUDA_ERROR_NOT_INITIALIZED
     cudaErrorInitializationError
@@ -45,9 +44,8 @@ cause.sign(
     statuses=(3,),
     otherwise="driver-not-ready",
 )
-cause.sign(
+cause.warning(
     "failed: invalid <device |>context\nCUDA_ERROR_INVALID_CONTEXT",
-    weight=Weight.WARNING,
     otherwise="driver-not-ready",
     only_if=shows("forked"),
 )

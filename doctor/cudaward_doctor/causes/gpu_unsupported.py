@@ -2,7 +2,7 @@
 
 from cudaward_doctor import releases
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, framework_of
-from cudaward_doctor.facts import BuiltFor, Fact, Observed, Weight
+from cudaward_doctor.facts import BuiltFor, Fact, Observed
 from cudaward_doctor.fixes import builds, libraries
 from cudaward_doctor.fixes.proposal import Proposal, advise, install, setting
 from cudaward_doctor.installed.names import dotted, numbers
@@ -120,7 +120,7 @@ def _is_outside_range(fact: Observed) -> bool:
     return gpu < oldest or gpu[0] > newest[0]
 
 
-cause.sign(
+cause.root(
     """
     no kernel image is available for execution
     CUDA_ERROR_NO_<BINARY_FOR_GPU|KERNEL_IMAGE_FOR_DEVICE>
@@ -139,16 +139,14 @@ cause.sign(
     no binary for GPU
     """,
     statuses=(48, 209),
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.root(
     "cuda capability {n}. Minimum and Maximum cuda capability supported by ~ is ({m}) - ({k})",
     "This torch has code for compute capabilities {m} to {k}, and the GPU's is {n}.",
-    weight=Weight.ROOT,
     package="torch",
     only_if=_is_outside_range,
 )
-cause.sign(
+cause.root(
     """
     Unsupported gpu architecture <compute|sm>_{n}
     Value 'sm_{n}~ is not defined for option '<gpu-name|gpu-architecture>'
@@ -159,9 +157,8 @@ cause.sign(
     """,
     "The compiler, which a package may have brought along, does not know this GPU's architecture.",
     _newer_ptxas,
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.root(
     """
     NVRM: ...<is not supported by the|is not supported by open|Legacy drivers>
     NVRM: ...requires use of the NVIDIA open kernel modules
@@ -171,9 +168,8 @@ cause.sign(
         "Install the driver that NVIDIA lists for it: the open modules for a new GPU, a legacy "
         "branch for an old one."
     ),
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.error(
     """
     invalid device function
     cudaErrorInvalidDeviceFunction
@@ -185,22 +181,20 @@ cause.sign(
     statuses=(8, 98, 200, 218, 300),
     otherwise="driver-too-old version-mismatch",
 )
-cause.sign(
+cause.warning(
     "(11) : invalid argument at ~THCGeneral\nTHCGeneral.cpp line={n} error=11",
     "This torch is for CUDA 9, and the GPU needs 10 or later.",
-    weight=Weight.WARNING,
     is_guess=True,
     package="torch",
 )
-cause.sign(
+cause.warning(
     "not built with CUDA kernel binaries compatible with compute capability",
     "TensorFlow has no kernels for this GPU, and compiles them as it starts, which looks like a "
     "hang.",
-    weight=Weight.WARNING,
     package="tensorflow",
 )
 _ARCH = r"((cuda|compute|gpu) (compute )?(capabilit(y|ies)|arch(itecture)?)|sm \d\d)"
-cause.sign(
+cause.warning(
     "only supported on GPUs with compute capability of at least",
     prose=rf"""
     (requires?|needs?) [a-z]{{0,30}}? {_ARCH} [a-z(]{{0,12}} [>=]* [\d(+] {MATTERS}
@@ -216,11 +210,10 @@ cause.sign(
     summary="This feature of the package needs another GPU than this one.",
     fix="Turn the feature off, as by using float16 for bfloat16 or a plain attention kernel. Or "
     "use a release of the package that supports this GPU, or a GPU that it lists.",
-    weight=Weight.WARNING,
     otherwise="driver-too-old",
 )
-cause.sign(
-    summary="This cuDNN has no code for this GPU. From 9.11 it has none for those before Turing.",
-    fix=lambda fact: libraries.cudnn(fact.host, fact.fields["cuda"], "--upgrade"),
-    name="cudnn-unsupported",
+cause.state(
+    "cudnn-unsupported",
+    "This cuDNN has no code for this GPU. From 9.11 it has none for those before Turing.",
+    lambda fact: libraries.cudnn(fact.host, fact.fields["cuda"], "--upgrade"),
 )

@@ -12,14 +12,14 @@ cause = Cause(
     Check("nvidia-smi", "hangs too"),
 )
 cause.rule(Death)(lambda x: _deaths.verdict(cause, x) if x.loading and x.hung else None)
-cause.sign(
+cause.error(
     """
     torch._C._cuda_<getDeviceCount() |init()>~KeyboardInterrupt
     <blocked for more than {n} seconds|state:D stack:|soft lockup>......[nvidia
     """,
     otherwise="driver-not-ready",
 )
-cause.sign(
+cause.error(
     'file_baton.py", line {n}<,|> in wait',
     "torch waits for the lock on an extension's build, which a killed process has left behind.",
     "If nothing is compiling, delete the file called lock in the extension's folder under "

@@ -3,7 +3,7 @@
 import os
 
 from cudaward_doctor.cause import RUN, Cause, Check, Odds, Verdict
-from cudaward_doctor.facts import Basis, Clash, Module, Observed, Shadowed, Weight
+from cudaward_doctor.facts import Basis, Clash, Module, Observed, Shadowed
 from cudaward_doctor.fixes import search_path
 from cudaward_doctor.fixes.proposal import Proposal, advise, install, setting
 
@@ -72,25 +72,22 @@ def _one_openmp(fact: Observed) -> Proposal:
     return setting(fact.host, text, {"KMP_DUPLICATE_LIB_OK": "TRUE"})
 
 
-cause.sign(
+cause.root(
     "Initializing {lib}, but found ... already initialized\nOMP: Error #15",
     "Two OpenMP runtimes are in one process.",
     _one_openmp,
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.root(
     "incompatible with {lib} library. Try to import numpy first",
     "MKL would use Intel's OpenMP runtime, and {lib} is loaded already.",
     lambda fact: setting(fact.host, "Have MKL use that one.", {"MKL_THREADING_LAYER": "GNU"}),
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.warning(
     "Found Intel OpenMP ('libiomp') and LLVM OpenMP ('libomp') loaded at",
     "Two OpenMP runtimes are in one process, which can crash it or make it hang.",
     lambda fact: setting(fact.host, "Have MKL use GNU's runtime.", {"MKL_THREADING_LAYER": "GNU"}),
-    weight=Weight.WARNING,
 )
-cause.sign(
+cause.root(
     """
     CommandLine Error: Option ... registered more than once
     inconsistency in registered CommandLine options
@@ -102,9 +99,8 @@ cause.sign(
     Only a single TORCH_LIBRARY can be used to register
     """,
     "Two libraries in one process each bring their own copy of the same component.",
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.root(
     "<WinError 127|WinError 182>]...Error loading {lib} or one of its dependencies",
     "{lib} needs a function that a DLL of the same name, loaded earlier, lacks. Windows keeps one "
     "DLL of each name, and another package's came first.",
@@ -113,10 +109,9 @@ cause.sign(
         "Import this package before the others, give both the same cuDNN and CUDA, or use them in "
         "separate processes. If it fails alone, install it again in a new environment.",
     ),
-    weight=Weight.ROOT,
     otherwise="library-shadowed package-mismatch symbol-missing",
 )
-cause.sign(
+cause.error(
     "nvidia-container-cli: mount error: file creation failed: ...: file exists",
     "The image holds driver files of its own, where the host's must be mounted.",
     "Build the image with no NVIDIA driver package in it.",

@@ -34,18 +34,16 @@ def _under_another_name(fact: NotFound) -> Verdict | None:
         proposal = search_path.link(host, copy, fixed or os.path.join(folder, name.file))
         if not search:
             summary = f"The program asks for {name.file}, which is on disk only as {copy.name}."
-            return cause.verdict(
-                fact, summary, proposal, Odds.LIKELY, [found.why], library=name.file
-            )
+            return cause.verdict(fact, summary, proposal, Odds.LIKELY, [found.why])
         if not found.was_searched and not fixed:
             change = variables.with_entry(host.env, host.variable, folder)
             proposal = proposal.adding(f"Then add its folder to {host.variable}.", change)
-        return cause.verdict(fact, summary, proposal, library=name.file)
+        return cause.verdict(fact, summary, proposal)
     if search or name.format is None:
         return None
     if name.file == "libcuda.1.dylib":
         summary = "NVIDIA installs libcuda.1.dylib only under the name libcuda.dylib."
-        return cause.verdict(fact, summary, _MAC_LINK, Odds.LIKELY, library=name.file)
+        return cause.verdict(fact, summary, _MAC_LINK, Odds.LIKELY)
     if name.version or name.format != "elf" or not catalog.is_of_cuda(name.file):
         return None
     summary = f"The program asks for {name.file}, which is installed only with a version."
@@ -54,10 +52,10 @@ def _under_another_name(fact: NotFound) -> Verdict | None:
         text += " To link a program, LIBRARY_PATH=/usr/local/cuda/lib64/stubs is enough."
     is_usual = name.is_driver and not host.shows("wsl", "no-driver")
     odds = Odds.LIKELY if is_usual else Odds.POSSIBLE
-    return cause.verdict(fact, summary, Proposal("link", text), odds, library=name.file)
+    return cause.verdict(fact, summary, Proposal("link", text), odds)
 
 
-cause.sign(
+cause.error(
     "DsoLoader::GetLibcudaDsoHandle\nopened CUDA library libcufft~dylib locally",
     "TensorFlow asked for libcuda.1.dylib, which NVIDIA installs only as libcuda.dylib, and "
     "crashed while saying so. cuFFT, the last library that it names, is innocent.",

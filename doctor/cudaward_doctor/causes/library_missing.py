@@ -15,7 +15,7 @@ from cudaward_doctor.cause import (
     where,
 )
 from cudaward_doctor.causes._files import asker_of, installation
-from cudaward_doctor.facts import NotFound, Observed, Weight
+from cudaward_doctor.facts import NotFound, Observed
 from cudaward_doctor.fixes import builds, libraries
 from cudaward_doctor.fixes.proposal import Proposal, install, pip
 from cudaward_doctor.installed import catalog, names
@@ -74,13 +74,13 @@ def _nowhere(fact: NotFound) -> Verdict | None:
                 f"If it is there already, put its folder on {host.variable}."
             )
         summary = f"{name.file} is not installed."
-        return cause.verdict(fact, summary, proposal, Odds.USUAL, library=name.file)
+        return cause.verdict(fact, summary, proposal, Odds.USUAL)
     summary = f"{name.file} is not in any of the usual places."
     links = (each.copy.path for each in fact.copies if each.copy.fault == "dangling")
     if link := next((f for f in links if f.name == name.file and fact.search.was_tried(f)), None):
         summary = f"{host.seen(link)} is a link to a file that is gone."
         proposal = libraries.displacement(host, str(link), "Install the library again.")
-    return cause.verdict(fact, summary, proposal, library=name.file)
+    return cause.verdict(fact, summary, proposal)
 
 
 def _some_dll(fact: Observed) -> Proposal:
@@ -136,7 +136,7 @@ def _module(fact: Observed) -> Proposal:
 
 
 _OR_ELSEWHERE = "library-off-path version-mismatch"
-cause.sign(
+cause.warning(
     """
     DLL load failed...The specified module could not be found
     DLL load failed<:| while importing>
@@ -149,23 +149,21 @@ cause.sign(
     """,
     "A DLL that the module needs was not found, and Windows does not say which.",
     _some_dll,
-    weight=Weight.WARNING,
     otherwise=f"package-mismatch {_OR_ELSEWHERE}",
 )
-cause.sign(
+cause.error(
     "126]...Error loading {by} or one of its dependencies",
     "{by}, or a DLL that it needs, was not found. Windows does not say which.",
     _some_dll,
     otherwise=_OR_ELSEWHERE,
 )
-cause.sign(
+cause.root(
     "Could not find module ...-packages{by} (or one of its dependencies)",
     "A DLL that {by} needs was not found. Windows does not say which.",
     _some_dll,
-    weight=Weight.ROOT,
     otherwise=f"package-mismatch {_OR_ELSEWHERE}",
 )
-cause.sign(
+cause.symptom(
     """
     Skipping registering GPU devices
     Cannot dlopen some GPU libraries
@@ -180,10 +178,9 @@ cause.sign(
     <SUBLIBRARY_UNAVAILABLE|PREREQUISITE_MISSING>
     """,
     "A CUDA library would not load, and the message does not say which.",
-    weight=Weight.SYMPTOM,
     otherwise=_OR_ELSEWHERE,
 )
-cause.sign(
+cause.error(
     """
     <CUDA binary|library version|Library> not found<:| at> ...libbitsandbytes_cuda
     Could not find the bitsandbytes CUDA binary at
@@ -191,7 +188,7 @@ cause.sign(
     "This bitsandbytes has no library for the CUDA that torch was built for.",
     package="bitsandbytes",
 )
-cause.sign(
+cause.root(
     """
     catastrophic error: cannot open source file <vector_types|cuda_fp16|cuda_bf16|cuda_runtime>
     catastrophic error: <cannot open|could not open> source file <crt/|nv/target|cuda/std|mma.h>
@@ -200,74 +197,67 @@ cause.sign(
     """,
     "NVRTC cannot find the CUDA runtime's headers.",
     _headers,
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.error(
     "Python.h: No such file or directory\ninclude file Python.h not found",
     "Python's headers are not installed, and a GPU kernel's launcher is compiled against them.",
     _python_headers,
     only_if=lambda fact: any(map(is_of_gpu_stack, fact.host.in_use)),
 )
-cause.sign(
+cause.error(
     "Ninja is required to load C++ extensions",
     "torch compiles extensions with ninja, which is not on PATH.",
     pip("Install it, and run from the activated environment.", "ninja"),
 )
-cause.sign(
+cause.error(
     "Cannot find a working triton installation",
     "torch.compile needs Triton for a GPU, and it is not installed.",
     lambda fact: pip("Install it.", "triton-windows" if fact.host.shows("windows") else "triton"),
 )
-cause.sign(
+cause.error(
     "DsoLoader::GetCudnnDsoHandle",
     "TensorFlow did not find cuDNN, and crashed while saying so.",
     otherwise="library-off-path",
     library="libcudnn.dylib",
     only_if=lambda fact: fact.host.shows("macos") and fact.host.shows("crashed"),
 )
-cause.sign(
+cause.symptom(
     "opened CUDA library libcublas~dylib locally",
     "TensorFlow opens cuDNN after cuBLAS. It did not find it, and crashed while saying so.",
-    weight=Weight.SYMPTOM,
     otherwise="library-off-path",
     library="libcudnn.dylib",
     only_if=shows("crashed", unless=("cudnn-opened",)),
 )
-cause.sign(
-    summary="There is a GPU, but no CUDA {cuda} toolkit with {what}.",
-    fix=lambda fact: libraries.toolkit(fact.host),
-    name="no-toolkit",
+cause.state(
+    "no-toolkit",
+    "There is a GPU, but no CUDA {cuda} toolkit with {what}.",
+    lambda fact: libraries.toolkit(fact.host),
 )
-cause.sign(
-    summary="The CUDA {cuda} toolkit that is in use lacks {what}.",
-    fix=lambda fact: libraries.solvers(fact.host, fact.fields["cuda"]),
-    name="no-solver",
+cause.state(
+    "no-solver",
+    "The CUDA {cuda} toolkit that is in use lacks {what}.",
+    lambda fact: libraries.solvers(fact.host, fact.fields["cuda"]),
 )
-cause.sign(
-    summary="There is no cuDNN for CUDA {cuda}, which `nn` needs.",
-    fix=lambda fact: libraries.cudnn(fact.host, fact.fields["cuda"]),
-    name="no-cudnn",
+cause.state(
+    "no-cudnn",
+    "There is no cuDNN for CUDA {cuda}, which `nn` needs.",
+    lambda fact: libraries.cudnn(fact.host, fact.fields["cuda"]),
 )
-cause.sign(
-    summary="cuDNN in {folder} lacks its part {lib}.",
-    fix=lambda fact: libraries.cudnn(fact.host, fact.fields["cuda"]),
-    name="no-cudnn-part",
+cause.state(
+    "no-cudnn-part",
+    "cuDNN in {folder} lacks its part {lib}.",
+    lambda fact: libraries.cudnn(fact.host, fact.fields["cuda"]),
 )
-cause.sign(
-    summary="The program is started by {path}, which is not there.",
-    fix=install("Use a build for this system's C library."),
-    name="no-interpreter",
+cause.state(
+    "no-interpreter",
+    "The program is started by {path}, which is not there.",
+    install("Use a build for this system's C library."),
 )
-cause.sign(
-    summary="The Python module {module} is not installed for {python}.",
-    fix=_module,
-    name="no-module",
-)
-cause.sign(
+cause.state("no-module", "The Python module {module} is not installed for {python}.", _module)
+cause.warning(
     "ModuleNotFoundError: No module named {word}",
     "The Python module {word} is not installed for the interpreter that ran.",
     lambda fact: _module(replace(fact, fields={"module": fact.fields["word"]})),
-    weight=Weight.WARNING,
     otherwise="broken-install",
     only_if=lambda fact: fact.fields["word"] in FRAMEWORKS and not fact.host.disk,
 )

@@ -7,7 +7,7 @@ from string import Template
 
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, replay, shows, where
 from cudaward_doctor.causes._files import extension_of, missed
-from cudaward_doctor.facts import NotFound, Observed, Weight
+from cudaward_doctor.facts import NotFound, Observed
 from cudaward_doctor.fixes import search_path
 from cudaward_doctor.fixes.proposal import Proposal, install, run, setting
 from cudaward_doctor.installed import catalog, variables
@@ -51,7 +51,7 @@ def _on_disk(fact: NotFound) -> Verdict | None:
     elif folder in _configured_folders(fact.search.around.root):
         text = f"Refresh ld.so's cache, which is older than the file, or set {variable}."
         proposal = replace(proposal, text=text, commands=("sudo ldconfig",))
-    return cause.verdict(fact, summary, proposal, library=file)
+    return cause.verdict(fact, summary, proposal)
 
 
 @cause.rule(NotFound)
@@ -87,7 +87,7 @@ def _in_a_log(fact: NotFound) -> Verdict | None:
         proposal = proposal.adding(
             f"A toolkit has it in /usr/local/cuda/lib64, and a wheel in site-packages/{inside}."
         )
-    return cause.verdict(fact, summary, proposal, odds, evidence, library=name.file)
+    return cause.verdict(fact, summary, proposal, odds, evidence)
 
 
 def _unexpanded(fact: NotFound, folder: Path) -> str | None:
@@ -121,7 +121,7 @@ _TOOLKIT = (
     "(nvcc|ptxas|cicc|cuda (toolkit|toolset|compiler|sdk|headers|home|path|root|installation)"
     r"|cuda(runtime(api)?|fp16)?\.h) (\.exe|binary|compiler|executable|directory)?"
 )
-cause.sign(
+cause.warning(
     prose=rf"""
     {_TOOLKIT} ({ABSENT}|is not recognized as|(environment variable)? is not set|does not exi)
     ({CANNOT} ({FIND}|invoke|launch)|error invoking) {A} (suitable version of)? {_TOOLKIT}
@@ -131,11 +131,10 @@ cause.sign(
     """,
     summary="The CUDA toolkit was not found.",
     fix=_toolkit,
-    weight=Weight.WARNING,
     otherwise="library-missing",
     only_if=shows(unless=("did-without",)),
 )
-cause.sign(
+cause.error(
     "libdevice <|~ but was >not found at\nCan't find libdevice directory\nMissing libdevice file",
     "The compiler cannot find CUDA's libdevice.",
     Proposal(
@@ -147,14 +146,14 @@ cause.sign(
     otherwise="library-missing",
     library="libdevice.10.bc",
 )
-cause.sign(
-    summary=f"{{lib}} is installed, but not under {OVERRIDE}, which rules out other places.",
-    fix=lambda fact: setting(
+cause.state(
+    "pinned-out",
+    f"{{lib}} is installed, but not under {OVERRIDE}, which rules out other places.",
+    lambda fact: setting(
         fact.host, f"Link cuDNN's files into that toolkit, or unset {OVERRIDE}.", {OVERRIDE: None}
     ),
-    name="pinned-out",
 )
-cause.sign(
+cause.error(
     "libcuda.so cannot found",
     "Triton looks for the driver's library in ld.so's cache, which does not list it.",
     run(

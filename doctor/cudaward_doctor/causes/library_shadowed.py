@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, replay, sign_of, where
 from cudaward_doctor.causes._files import is_quoted, provider_of, user_of
-from cudaward_doctor.facts import Fact, Observed, Shadowed, Unresolved, Weight
+from cudaward_doctor.facts import Fact, Observed, Shadowed, Unresolved
 from cudaward_doctor.fixes import libraries, search_path
 from cudaward_doctor.fixes.proposal import Proposal
 from cudaward_doctor.installed import catalog, names
@@ -79,44 +79,40 @@ def _another_driver(fact: Observed) -> Verdict | None:
     return cause.verdict(fact, summary, proposal, Odds.LIKELY, evidence, library="libcuda.so.1")
 
 
-cause.sign(
+cause.root(
     """
     cuDNN version incompatibility: PyTorch was compiled against
     CUDNN_STATUS_<SUBLIBRARY_|>VERSION_MISMATCH
     """,
     "The cuDNN that was loaded, or one of its parts, is not the framework's own.",
-    weight=Weight.ROOT,
     otherwise="version-mismatch",
     library="libcudnn",
 )
-cause.sign(
+cause.symptom(
     """
     <GET|FIND> was unable to find an engine to execute this computation
     CUBLAS_STATUS_<INVALID_VALUE|NOT_SUPPORTED> when calling cublas~gemm
     """,
     "cuDNN or cuBLAS refused an ordinary call, as one from another release than torch's does.",
-    weight=Weight.SYMPTOM,
     otherwise="out-of-memory gpu-unsupported",
 )
 for _name in ("cuBLAS", "cuDNN", "cuFFT", "cuPTI", "cuSOLVER", "cuSPARSE"):
-    cause.sign(
+    cause.error(
         f"Unable to load {_name}. Is it installed?",
         f"JAX cannot load {_name}. Most often a toolkit on {{variable}} hides its own libraries.",
         otherwise="library-missing version-mismatch",
         library=f"lib{_name.lower()}",
         package="jax",
     )
-cause.sign(
+cause.root(
     "Incompatible library version: ... or later, but {lib} provides version",
     "The {lib} that dyld found first is older than the one that is needed.",
-    weight=Weight.ROOT,
     otherwise="version-mismatch",
 )
 for _name in ("torch", "tensorflow", "jax", "cupy", "numba", "triton", "pycuda"):
-    cause.sign(
+    cause.root(
         f'<File|/|\\>{_name}.py", line......partially initialized module {_name} has no',
         f"A script called {_name}.py is imported in place of the package.",
         "Rename that script.",
-        weight=Weight.ROOT,
         only_if=lambda fact: "-packages" not in fact.evidence[0],
     )

@@ -4,7 +4,7 @@ import os
 
 from cudaward_doctor.cause import Cause, Check, inspect
 from cudaward_doctor.causes._files import better_copy_or
-from cudaward_doctor.facts import Observed, Weight
+from cudaward_doctor.facts import Observed
 from cudaward_doctor.fixes import search_path
 from cudaward_doctor.fixes.proposal import Proposal, command, pip, run
 
@@ -32,14 +32,13 @@ def _load_first(fact: Observed) -> Proposal:
     return Proposal("variables", "Import its package before the others, or name it in LD_PRELOAD.")
 
 
-cause.sign(
+cause.root(
     "{lib}: cannot enable executable stack",
     "{lib} asks for an executable stack, which glibc 2.41 and later refuse, as do some sandboxes.",
     _clear_flag,
     name="executable-stack",
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.root(
     """
     {lib}: cannot allocate memory in static TLS block
     dlopen: cannot load any more object with static TLS
@@ -48,25 +47,22 @@ cause.sign(
     "{lib} needs more static thread-local storage than ld.so keeps for libraries opened late.",
     _load_first,
     name="static-tls",
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.root(
     "{lib}: shared object cannot be dlopen()ed",
     "{lib} was linked with -z nodlopen, so dlopen refuses it.",
     _load_first,
     name="no-dlopen",
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.root(
     "{lib}: cannot dynamically load <position-independent |>executable",
     "{lib} is a program or a bundle, not a library.",
     lambda fact: better_copy_or(fact, "Put the library in its place."),
     name="not-a-library",
-    weight=Weight.ROOT,
 )
 _MOVE = "Move it off the noexec mount (for a temporary file, set TMPDIR), or mount that with exec."
-cause.sign(summary="{path} is on a file system that is mounted noexec.", fix=_MOVE, name="noexec")
-cause.sign(
+cause.state("noexec", "{path} is on a file system that is mounted noexec.", _MOVE)
+cause.error(
     """
     {lib}: <failed to map segment from shared object|cannot map zero-fill pages>
     {lib}: cannot <restore segment prot|change memory protections|make segment writable>

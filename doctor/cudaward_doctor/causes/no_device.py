@@ -1,7 +1,7 @@
 """The driver finds no GPU."""
 
 from cudaward_doctor.cause import SURVEY, Cause, Check, Odds, shows, sign_of
-from cudaward_doctor.facts import Observed, Weight
+from cudaward_doctor.facts import Observed
 from cudaward_doctor.fixes import driver
 from cudaward_doctor.fixes.proposal import Proposal, advise
 from cudaward_doctor.prose import ABSENT, CANNOT, FIND, GPUS, IS, MATTERS, A
@@ -25,7 +25,7 @@ cause.when(Odds.UNLIKELY, "driver-works", "smi-works")
 cause.when(
     Odds.CERTAIN, test=lambda fact: fact.host.shows("no-gpu") and 100 in sign_of(fact).statuses
 )
-cause.sign(
+cause.error(
     """
     no CUDA-capable device is <detected|available>
     CUDA_ERROR_NO_DEVICE
@@ -38,14 +38,14 @@ cause.sign(
     statuses=(38, 100),
     otherwise="device-hidden driver-not-ready",
 )
-cause.sign(
+cause.error(
     "WSL environment detected but no adapters were found",
     "Windows passes no GPU into WSL.",
     "Install NVIDIA's current driver in Windows, and none inside WSL. Then run `wsl --update` and "
     "`wsl --shutdown`. On a machine with no NVIDIA GPU, leave out `--gpus`.",
     otherwise="driver-missing",
 )
-cause.sign(
+cause.error(
     "nodes are available: ...Insufficient nvidia.com/gpu",
     "No node of the cluster offers a free GPU.",
     advise(
@@ -54,22 +54,22 @@ cause.sign(
         "kubectl describe nodes",
     ),
 )
-cause.sign(
+cause.error(
     "arch_list[-1] += '+PTX'~IndexError",
     "torch looks for a GPU to learn what to compile for, and the build sees none.",
     "Set TORCH_CUDA_ARCH_LIST to the compute capabilities to build for, such as 8.6.",
 )
-cause.sign(
-    summary="There is no {wanted}.",
-    fix="Choose one of these. They are numbered under CUDA_VISIBLE_DEVICES.",
-    name="no-such-gpu",
+cause.state(
+    "no-such-gpu",
+    "There is no {wanted}.",
+    "Choose one of these. They are numbered under CUDA_VISIBLE_DEVICES.",
 )
-cause.sign(
-    summary="{framework} sees no GPU, though there is one. Why is not known.",
-    fix=advise("Check the driver and the libraries.", SURVEY),
-    name="sees-no-gpu",
+cause.state(
+    "sees-no-gpu",
+    "{framework} sees no GPU, though there is one. Why is not known.",
+    advise("Check the driver and the libraries.", SURVEY),
 )
-cause.sign(
+cause.symptom(
     prose=f"""
     no {GPUS} {IS} (found|detected|available|present|visible|discovered)
     ({CANNOT} {FIND}|there (is|are) no|(found|detected|has) (0|no)) {A} {GPUS}
@@ -77,7 +77,6 @@ cause.sign(
     (needs|requires) (an?|at least one) {GPUS} {MATTERS}|failed : num {GPUS} > 0
     {GPUS} ({ABSENT}|{IS} (requested|required) ,? but no)
     """,
-    weight=Weight.SYMPTOM,
     otherwise="driver-missing device-hidden cpu-only-build",
     only_if=shows(unless=("gpu-works",)),
 )

@@ -3,7 +3,7 @@
 import resource
 
 from cudaward_doctor.cause import Cause, Check, Odds, shows
-from cudaward_doctor.facts import Observed, Weight
+from cudaward_doctor.facts import Observed
 from cudaward_doctor.fixes.proposal import Proposal, advise, run
 from cudaward_doctor.prose import CANNOT, CUDA_SAYS, MATTERS
 
@@ -41,20 +41,20 @@ def _lift(fact: Observed) -> Proposal:
     return run("Lift the limit, in the shell or the job script that sets it.", *commands)
 
 
-cause.sign(
-    summary=lambda fact: (
+cause.state(
+    "address-limit",
+    lambda fact: (
         f"{fact.name.file or 'The program'} does not fit in the "
         f"{int(fact.fields['bytes']) >> 20:,} MiB that the process may map."
     ),
-    fix=_lift,
-    name="address-limit",
+    _lift,
 )
-cause.sign(
-    summary="The program asked for more main memory than it could get.",
-    fix="Ask for less at once, or free some. An absurd size is a bug.",
-    name="host-memory",
+cause.state(
+    "host-memory",
+    "The program asked for more main memory than it could get.",
+    "Ask for less at once, or free some. An absurd size is a bug.",
 )
-cause.sign(
+cause.error(
     """
     CUDA<|:| error:| failure 2:| failed with error| Runtime (> out of memory
     CUDA_ERROR_OUT_OF_MEMORY
@@ -76,7 +76,7 @@ cause.sign(
     _ON_THE_GPU,
     statuses=(2,),
 )
-cause.sign(
+cause.warning(
     prose=rf"""
     (out of|not enough|insufficient) (free)? ((gpu|cuda|video) memory|vram) {MATTERS}
     {CANNOT} allocate [\w.]{{0,30}} (gpu|cuda) memory|{CUDA_SAYS} out of memory
@@ -84,9 +84,8 @@ cause.sign(
     """,
     summary="The GPU has too little free memory.",
     fix=_ON_THE_GPU,
-    weight=Weight.WARNING,
 )
-cause.sign(
+cause.root(
     """
     The paging file is too small for this operation
     [WinError 1455]
@@ -96,23 +95,21 @@ cause.sign(
     "The machine has too little memory to load the libraries.",
     "Start fewer processes or workers, or allow more: a larger paging file, or a higher `ulimit "
     "-v`.",
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.error(
     "Out of memory: Kill<ed|> process\noom-kill event\nOOMKilled: true\nReason: OOMKilled",
     "The kernel killed the process when the machine's memory, or the job's share, ran out.",
     _MORE,
     only_if=shows("relevant"),
 )
-cause.sign(
+cause.symptom(
     "^Killed$\n<exit code|exited with code> 137",
     "The process got SIGKILL, which the kernel sends when the machine's memory runs out.",
     _MORE,
-    weight=Weight.SYMPTOM,
     otherwise="crash",
     only_if=shows("relevant"),
 )
-cause.sign(
+cause.error(
     """
     insufficient shared memory (shm)
     workers are out of shared memory
@@ -125,7 +122,7 @@ cause.sign(
         "df -h /dev/shm",
     ),
 )
-cause.sign(
+cause.symptom(
     """
     Could not create cudnn handle
     Failed to get convolution algorithm
@@ -140,6 +137,5 @@ cause.sign(
     """,
     "CUDA, cuDNN or cuBLAS could not start. Most often the GPU's memory is already taken.",
     _ON_THE_GPU,
-    weight=Weight.SYMPTOM,
     otherwise="version-mismatch driver-too-old gpu-unsupported",
 )

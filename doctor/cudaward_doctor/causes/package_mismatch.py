@@ -1,11 +1,12 @@
 """A package was built for, or requires, another version of a Python package."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, caller_of
 from cudaward_doctor.causes._files import extension_of, has_near_miss, is_quoted
-from cudaward_doctor.facts import Fact, NotFound, Observed, Unmet, Unresolved, Weight
+from cudaward_doctor.facts import Fact, NotFound, Observed, Unmet, Unresolved
 from cudaward_doctor.fixes import packages
 from cudaward_doctor.fixes.proposal import install, pip
 from cudaward_doctor.host import Host
@@ -106,7 +107,12 @@ def _unmet(host: Host, package: str | None, base: str) -> str:
 
 
 def _complaint(
-    phrases: str, package: str | None, base: str, specifier: str = "", **options: Any
+    phrases: str,
+    package: str | None,
+    base: str,
+    specifier: str = "",
+    add: Callable[..., None] = cause.error,
+    **options: Any,
 ) -> None:
     """A package's own words. The names and the specifier may use the template's fields."""
 
@@ -119,9 +125,7 @@ def _complaint(
         wanted = specifier.format_map(fact.fields) or _unmet(fact.host, user, other)
         return fact.host, user, other, wanted
 
-    cause.sign(
-        phrases, lambda x: _summary(*parties(x)), lambda x: packages.agree(*parties(x)), **options
-    )
+    add(phrases, lambda x: _summary(*parties(x)), lambda x: packages.agree(*parties(x)), **options)
 
 
 def _is_between_packages(fact: Observed) -> bool:
@@ -148,12 +152,12 @@ _complaint(
 )
 _complaint("PyTorch and {word} were compiled with different CUDA", "{word}", "torch")
 _complaint("Cannot find DGL C++ <graphbolt|sparse> library", "dgl", "torch")
-_complaint("'_OpNamespace' ~object has no attribute", None, "torch", weight=Weight.SYMPTOM)
+_complaint("'_OpNamespace' ~object has no attribute", None, "torch", add=cause.symptom)
 _complaint(
     "Could not load this library: ...torchaudio\nmodule 'torchaudio' has no attribute 'lib'",
     "torchaudio",
     "torch",
-    weight=Weight.SYMPTOM,
+    add=cause.symptom,
 )
 _complaint(
     "can't load C++/CUDA extensions. xFormers was built for\nxFormers wasn't build with CUDA",
@@ -171,7 +175,7 @@ _complaint(
     None,
     "numpy",
     "<2",
-    weight=Weight.ROOT,
+    add=cause.root,
 )
 _complaint(
     "was removed in the NumPy 2.0 release",
@@ -188,7 +192,7 @@ _complaint(
     """,
     None,
     "numpy",
-    weight=Weight.WARNING,
+    add=cause.warning,
 )
 _complaint("Numba needs NumPy {n} or less", "numba", "numpy", "=={n}.*")
 _complaint("Numba needs NumPy {n} or greater", "numba", "numpy", ">={n}")
@@ -208,11 +212,11 @@ _complaint(
     "jaxlib",
     "{word}",
     "jaxlib",
-    weight=Weight.ROOT,
+    add=cause.root,
 )
 _complaint("JAX requires {word} version {n} or newer", "jax", "{word}", ">={n}")
 for _name in ("torchvision", "torchaudio", "xformers", "vllm"):
-    _complaint(f"{_name} ~ requires torch==~, but you have", _name, "torch", weight=Weight.SYMPTOM)
+    _complaint(f"{_name} ~ requires torch==~, but you have", _name, "torch", add=cause.symptom)
 _complaint("C function {word}.~ has wrong signature", None, "{word}")
 _complaint("{word} does not export expected C <function|variable>", None, "{word}")
 _complaint(
@@ -238,15 +242,14 @@ _complaint(
     """,
     None,
     "{word}",
-    weight=Weight.SYMPTOM,
+    add=cause.symptom,
     is_guess=True,
     only_if=_is_between_packages,
 )
-cause.sign(
+cause.root(
     "module compiled against API version 0x~ but this version of numpy is 0x",
     "A package was built for a newer NumPy than the installed one.",
     pip(
         "Upgrade NumPy, within its major release if other packages need that.", "--upgrade", "numpy"
     ),
-    weight=Weight.ROOT,
 )

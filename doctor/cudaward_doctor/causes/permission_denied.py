@@ -4,7 +4,7 @@ import os
 import shlex
 
 from cudaward_doctor.cause import Cause, Check
-from cudaward_doctor.facts import Observed, Weight
+from cudaward_doctor.facts import Observed
 from cudaward_doctor.fixes.proposal import Proposal, advise, command, run
 
 
@@ -32,7 +32,7 @@ cause = Cause(
     _join_group,
     Check("ls -l /dev/nvidia*", "shows files that this user may not write, or a sandbox is in use"),
 )
-cause.sign(
+cause.root(
     """
     {lib}: cannot open shared object file: <Permission denied|Operation not permitted>
     {lib}: <open|stat>() failed with errno=<13|1>$
@@ -45,9 +45,8 @@ cause.sign(
     "This user may not read {path}.",
     _readable,
     name="unreadable",
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.root(
     """
     NVML: Insufficient Permissions
     nvml error: insufficient permissions
@@ -61,9 +60,8 @@ cause.sign(
     """,
     "This user may not open the GPU's device files.",
     name="device-closed",
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.error(
     """
     nvidia-container-cli: ...<failed to add device rules|permission denied>
     nvidia-container-cli: ...<operation not permitted|cgroup subsystem devices not found>
@@ -74,7 +72,7 @@ cause.sign(
     "config.toml. On WSL, update Windows and its NVIDIA driver.",
     otherwise="driver-not-ready",
 )
-cause.sign(
+cause.error(
     "CUDA_ERROR_<OPERATING_SYSTEM|NOT_PERMITTED>\nOS call failed or operation not supported on "
     "this OS",
     "A system call of the driver failed, as it does in a sandbox.",

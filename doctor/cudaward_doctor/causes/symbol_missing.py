@@ -39,7 +39,7 @@ def _no_copy_has_it(fact: Unresolved) -> Verdict:
     return cause.verdict(fact, summary, proposal, odds, library=culprit)
 
 
-cause.sign(
+cause.error(
     """
     The specified procedure could not be found
     [<WinError|Error> 127]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, inspect
 from cudaward_doctor.causes._files import better_copy_or, is_quoted, user_of
-from cudaward_doctor.facts import Fact, Observed, Shadowed, Unresolved, Weight
+from cudaward_doctor.facts import Fact, Observed, Shadowed, Unresolved
 from cudaward_doctor.fixes import libraries, search_path
 from cudaward_doctor.fixes.proposal import Proposal, install
 from cudaward_doctor.installed import names
@@ -99,20 +99,16 @@ def _older_copy(fact: Observed) -> Proposal:
     return replace(better_copy_or(fact, ""), otherwise=older) if fact.better else older
 
 
-cause.sign(summary="{path} {reason}.", fix=_older_copy, name="newer-system")
-cause.sign(
-    """
+cause.state("newer-system", "{path} {reason}.", _older_copy)
+cause.root("""
     which was built for Mac OS X {n}
     built for macOS {n} which is newer than running OS
     load command 0x...is unknown
     ELF file ABI version invalid
     FATAL: kernel too old
-    """,
-    weight=Weight.ROOT,
-)
-cause.sign(
+    """)
+cause.root(
     "Error loading shared library ld-linux",
     "The package is built for glibc, and this system has musl, as Alpine does.",
     install("Use a system or an image with glibc, such as Debian's. CUDA has no build for musl."),
-    weight=Weight.ROOT,
 )

@@ -71,7 +71,7 @@ def _only_another(fact: NotFound) -> Verdict | None:
         summary = f"{who} needs {name.file}, but {other} is installed."
     weight = Weight.ROOT if fact.search and fact.weight is Weight.ERROR else fact.weight
     proposal = _either(fact, asker, numbers(wanted or ""), numbers(have or ""))
-    return cause.verdict(fact, summary, proposal, odds, evidence, library=name.file, weight=weight)
+    return cause.verdict(fact, summary, proposal, odds, evidence, weight=weight)
 
 
 def _either(fact: NotFound, asker: str | None, wanted: Version, have: Version) -> Proposal:
@@ -157,26 +157,24 @@ def _mismatch(name: str) -> str:
     """
 
 
-cause.sign(
+cause.root(
     "Loaded runtime CuDNN library: {n} but source was compiled with: {m}",
     "The cuDNN that was loaded is {n}, and the framework was built against {m}.",
     _newer_cudnn,
-    weight=Weight.ROOT,
     otherwise="library-shadowed",
     library="libcudnn",
 )
-cause.sign(
+cause.root(
     """
     Loaded runtime CuDNN library: ~ (compatibility version ...but source was compiled with
     Mixed dnn version. The header is version
     """,
     "The cuDNN that was loaded is not the release that the framework was built against.",
-    weight=Weight.ROOT,
     otherwise="library-shadowed",
     library="libcudnn",
 )
 for _name in ("CUDA", "cuBLAS", "cuDNN", "cuFFT", "cuPTI", "cuSOLVER", "cuSPARSE"):
-    cause.sign(
+    cause.error(
         f"Found {_name} version {{n}}, but JAX was built against\nOutdated {_name} installation "
         "found",
         f"The {_name} that was loaded is older than the one that JAX was built against.",
@@ -184,13 +182,13 @@ for _name in ("CUDA", "cuBLAS", "cuDNN", "cuFFT", "cuPTI", "cuSOLVER", "cuSPARSE
         library="libcudart" if _name == "CUDA" else f"lib{_name.lower()}",
         package="jax",
     )
-cause.sign(
+cause.error(
     "may need newer version of nvJitLink library\nnvJitLink~ERROR_INCORRECT_INPUT_TYPE",
     "The nvJitLink that was loaded is older than the compiler whose output it must link.",
     otherwise="library-shadowed",
     library="libnvJitLink",
 )
-cause.sign(
+cause.error(
     """
     The detected CUDA version ({n}) mismatches the version that was used to compile
     Installed CUDA version {n} does not match the version torch was compiled with
@@ -199,7 +197,7 @@ cause.sign(
     "The toolkit that compiles the extension is of another CUDA than torch was built for.",
     _toolkit_for_torch,
 )
-cause.sign(
+cause.error(
     """
     Version tag does not match...Serialized Engine Version
     engine plan file is not compatible with this version of TensorRT
@@ -208,14 +206,13 @@ cause.sign(
     "Build the engine again with this TensorRT.",
     otherwise="library-shadowed",
 )
-cause.sign(
+cause.symptom(
     "DNN library <initialization failed|is not found>",
     "cuDNN would not start. Most often it is not the release that the framework was built for.",
-    weight=Weight.SYMPTOM,
     otherwise="out-of-memory driver-too-old",
     library="libcudnn",
 )
-cause.sign(
+cause.warning(
     "XLA requires ptxas version\nYou are using ptxas {n}, but ~ requires",
     "The ptxas that was found is older than the framework needs.",
     pip(
@@ -223,33 +220,26 @@ cause.sign(
         "--upgrade",
         "nvidia-cuda-nvcc-cu12",
     ),
-    weight=Weight.WARNING,
 )
-cause.sign(prose=_mismatch(LIBRARY), weight=Weight.WARNING, otherwise="library-shadowed")
-cause.sign(
+cause.warning(prose=_mismatch(LIBRARY), otherwise="library-shadowed")
+cause.warning(
     prose=_mismatch("cuda"),
     summary="Two parts of the program were built for different CUDA releases.",
     fix=install("Install builds of both, and a toolkit if one is compiled here, for one CUDA."),
-    weight=Weight.WARNING,
     otherwise="library-shadowed",
 )
-cause.sign(
-    summary="The toolkit found is CUDA {cuda}, and cudaward needs {needed}.",
-    fix=lambda fact: libraries.toolkit(fact.host),
-    name="unknown-toolkit",
+cause.state(
+    "unknown-toolkit",
+    "The toolkit found is CUDA {cuda}, and cudaward needs {needed}.",
+    lambda fact: libraries.toolkit(fact.host),
 )
-cause.sign(summary="{path} {reason}.", fix=_cudnn_for_cuda, name="other-cudnn")
-cause.sign(
-    summary="{lib} is built for another Python than {python}.",
-    fix=_reinstall_owner,
-    name="other-python",
-)
-cause.sign(
+cause.state("other-cudnn", "{path} {reason}.", _cudnn_for_cuda)
+cause.state("other-python", "{lib} is built for another Python than {python}.", _reinstall_owner)
+cause.root(
     "ptxas /...Unsupported .version {n}; current version is {m}",
     "The ptxas that was run reads PTX up to {m}, and was given {n}: it is from an older CUDA.",
     install(
         "Take the older toolkit's bin folder off PATH, and unset CUDA_HOME and TRITON_PTXAS_PATH "
         "if they name it. Or upgrade that toolkit, or the nvidia-cuda-nvcc wheel that has ptxas."
     ),
-    weight=Weight.ROOT,
 )

@@ -2,7 +2,7 @@
 
 from cudaward_doctor.cause import Cause, Check, inspect, shows
 from cudaward_doctor.causes._files import better_copy_or
-from cudaward_doctor.facts import Observed, Weight
+from cudaward_doctor.facts import Observed
 from cudaward_doctor.fixes.proposal import Proposal, install, pip
 
 _TEXT = "Install the build for this system and this Python's processor."
@@ -29,9 +29,8 @@ cause = Cause(
     Check(inspect, "shows the file's architecture"),
     Check('python -c "import platform; print(platform.architecture())"', "is not the DLL's"),
 )
-cause.sign(summary="{path} {reason}.", name="architecture")
-cause.sign(
-    """
+cause.state("architecture", "{path} {reason}.")
+cause.root("""
     {lib}: wrong ELF class
     skipping incompatible {lib} when searching for ...cannot find -l
     {lib}: ELF file <data encoding not|OS ABI invalid>
@@ -41,10 +40,8 @@ cause.sign(
     Error loading shared library {lib}: Exec format error
     193]...Error loading {lib} or one of its dependencies
     Can't load <IA 32-bit|AMD 64-bit|this> .<dll|so> ~on a
-    """,
-    weight=Weight.ROOT,
-)
-cause.sign(
+    """)
+cause.error(
     """
     is not a valid Win32 application
     [<WinError|Error> 193]
@@ -55,17 +52,16 @@ cause.sign(
     "A DLL is not built for this process: 32-bit and 64-bit are mixed, or it is no DLL.",
     otherwise="corrupt-library",
 )
-cause.sign(
+cause.root(
     """
     {lib} (<not a mach-o file|slice is not valid mach-o file>
     {lib}: unknown file type, first eight bytes: 0x7F 0x45 0x4C 0x46
     """,
     "{lib} is no macOS library. Most often it was built for Linux.",
     install("Install a release that has a macOS build, build it here, or do without the package."),
-    weight=Weight.ROOT,
     otherwise="corrupt-library",
 )
-cause.sign(
+cause.error(
     "<exec ~|binary file>: exec format error\nbad CPU type in executable",
     "The program, or its container image, is built for another processor.",
     install("Use the image or build for this machine's architecture."),

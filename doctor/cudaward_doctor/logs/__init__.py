@@ -58,14 +58,14 @@ def _facts(reading: Reading, host: Host) -> list[Fact]:
 
 
 def _signs(reading: Reading, host: Host) -> Iterator[Fact]:
-    for sign in SIGNS:
-        for hit in reading.said(sign.number):
+    for number, sign in enumerate(SIGNS):
+        for hit in reading.said(number):
             named, by = hit.fields.get("lib", ""), hit.fields.get("by", "")
             is_file = is_library(named) or ".framework/" in named
             library = named if is_file else hit.fields.get("cuda", sign.library)
             library = library or (by if catalog.component_of(names.parse(by)) else None)
             fields = {**hit.fields, "by": names.parse(by).file}
-            fact = Observed(host, Basis.QUOTED, library, sign=sign.number, fields=fields)
+            fact = Observed(host, Basis.QUOTED, library, sign=number, fields=fields)
             fact.weight, fact.evidence, fact.position = sign.weight, [hit.line], hit.position
             if sign.only_if is None or sign.only_if(fact):
                 yield fact

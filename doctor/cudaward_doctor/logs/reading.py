@@ -100,7 +100,7 @@ def _keys() -> dict[Phrase, list[Key]]:
     """What each phrase stands for."""
     all_causes()  # which list their signs
     tables: list[Iterable[tuple[Key, str]]] = [
-        ((sign.number, sign.phrases) for sign in SIGNS),
+        enumerate(sign.phrases for sign in SIGNS),
         ((each, each.phrases) for each in (*messages.NOT_FOUND, *messages.UNRESOLVED)),
         *(each.items() for each in (TRAITS, messages.DETAILS, messages.SIGNALS)),
         [("status", messages.STATUS), ("harmless", messages.HARMLESS)],
@@ -123,7 +123,7 @@ def _match(window: Window, reading: Reading, with_prose: bool) -> None:
     harmless = [phrase for phrase in present if "harmless" in keys[phrase]]
     wanted = [(phrase, key) for phrase in present for key in keys[phrase] if key != "harmless"]
     if with_prose:
-        prose: list[tuple[Key, str]] = [(sign.number, sign.prose) for sign in SIGNS]
+        prose: list[tuple[Key, str]] = [*enumerate(sign.prose for sign in SIGNS)]
         prose.append(("not-found", messages.NOT_FOUND_IN_PROSE))
         wanted += [(wording, key) for key, sources in prose for wording in wordings(sources)]
     for phrase, key in wanted:
@@ -137,7 +137,7 @@ def _match(window: Window, reading: Reading, with_prose: bool) -> None:
 
 def _meanings(key: Key, hit: Hit, window: Window) -> list[Key]:
     if key == "status":
-        return [x.number for x in SIGNS if hit.fields["n"] in map(str, x.statuses)]
+        return [i for i, sign in enumerate(SIGNS) if hit.fields["n"] in map(str, sign.statuses)]
     if key in messages.SIGNALS:
         return [key, "crashed", "stopped"]
     if key == "file" and _is_listing(hit, window):
