@@ -7,6 +7,7 @@ source reports by name. A *rule* reads a richer fact. Where a sign has several p
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
@@ -21,6 +22,11 @@ from cudaward_doctor.installed import names
 FRAMEWORKS = (
     *("tensorflow", "torch", "jax", "cupy", "numba", "pycuda", "onnxruntime", "theano", "mxnet"),
     *("paddle", "ctranslate2", "bitsandbytes", "triton", "xgboost", "tensorrt", "skcuda", "cntk"),
+)
+# These go by a name that cannot be imported, or use the GPU only on request.
+_OTHER_USERS = (
+    *("paddlepaddle", "jaxlib", "opencv-python", "llama-cpp-python", "llama.cpp", "faiss"),
+    *("lightgbm", "dgl", "dlib", "ffmpeg"),
 )
 
 
@@ -54,7 +60,8 @@ class Sign:
     fix: Fixer = ""
     _: KW_ONLY
     name: SignName | None = None
-    prose: str = ""  # one regular expression a line; see `prose`
+    prose: str = ""  # one regular expression a line; see `prose`. A match is at most a warning
+    keywords: str = ""  # the last resort; see `logs.keywords`
     statuses: tuple[int, ...] = ()
     otherwise: str = ""  # other possible causes, with spaces between
     is_guess: bool = False  # though it names no other cause
@@ -63,6 +70,9 @@ class Sign:
     only_if: Callable[[Observed], object] | None = None
     causes: tuple[str, ...] = field(init=False)  # the likeliest first
     weight: Weight = field(init=False)
+
+    def holds_for(self, fact: Observed) -> bool:
+        return self.only_if is None or bool(self.only_if(fact))
 
 
 SIGNS: list[Sign] = []
@@ -193,10 +203,15 @@ def shows(*traits: Trait, unless: tuple[Trait, ...] = ()) -> Callable[[Fact], bo
 
 
 def framework_of(fact: Fact) -> str | None:
-    """The package that was using the GPU."""
-    own = sign_of(fact).package if isinstance(fact, Observed) else None
-    known = (*FRAMEWORKS, "paddlepaddle", "jaxlib", "opencv-python", "llama-cpp-python", "faiss")
-    return own or next((each for each in reversed(fact.host.in_use) if each in known), None)
+    """The package that was using the GPU: the one that spoke, or else the innermost."""
+    own = isinstance(fact, Observed) and (sign_of(fact).package or fact.fields.get("speaker"))
+    known = (each for each in reversed(fact.host.in_use) if each in (*FRAMEWORKS, *_OTHER_USERS))
+    return own or next(known, None)
+
+
+def says(pattern: str) -> Callable[[Fact], object]:
+    """Whether the words that a fact quotes from a program match."""
+    return lambda fact: re.search(pattern, " ".join(fact.evidence), re.IGNORECASE)
 
 
 def caller_of(host: Host, package: str) -> str | None:

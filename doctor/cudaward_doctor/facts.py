@@ -75,6 +75,10 @@ class Fact:
         return not self.is_doubtful and self.weight is not Weight.SUSPECT
 
     @property
+    def is_quoted(self) -> bool:
+        return self.basis is Basis.QUOTED
+
+    @property
     def name(self) -> LibraryName:
         return names.parse(self.library or "")
 

@@ -21,13 +21,21 @@ GPUS = (
 DRIVER = "(nvidia|cuda|gpu) (cuda|gpu|graphics|display|kernel)? (drivers?|kernel module)"
 LIBRARY = (
     "(?P<cuda>(lib)?(cudart|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvrtc|nvvm|nvjitlink"
-    r"|cutensor|cupti(?=\.is)|cuda(?=\.[sd])|nvcuda|nvcuvid|nvidia-ml|nvml(?=\.d)))"
-    r"([a-z\d.-]{0,20}?\.(so|dylib|dll|h)(\.\d+|\.\[0-9\])*)? (shared|dynamic)? (library|dso|dll)?"
+    r"|cutensor|cupti(?=\.is)|cuda(?=\.[sd])|nvcuda|nvcuvid|nvidia-ml|nvml(?=\.d)|nvinfer))"
+    r"([a-z\d.-]{0,20}?\.(so|dylib|dll)(\.\d+|\.\[0-9\])*)? (shared|dynamic)? (library|dso|dll)?"
 )
 OLD = f"{IS} (too (old|low)|outdated|out of date|insufficient|(older|lower|less) than)"
-BUILT = "(compiled|built|linked|configured|installed)"
+BUILT = "(compiled?|buil[dt]|linked|configured|installed)"
 VERSION = r"(version)? :? v? \(?[\d.,]*\)?"
 # Not if the program only does without a faster way.
 MATTERS = "(?!.{0,150}(fall(ing)? back|disabl(ed|ing) (?!device|gpu)|instead|skipp|slow))"
 # Before a status whose words any program might use.
 CUDA_SAYS = r"(cuda (runtime|driver)? (api)? (error|failure)|gpuassert) (at .{0,150}?|\D{0,9})\W*"
+
+# For a sign's `keywords`, which are matched against a line as it stands.
+GPU_WORD = r"(?<![/\\.\w-])(cuda|gpus?|nvidia|graphics\scard|accelerator)(?![/\\\w]|\.\w|:\d|-cu)"
+MISSING_WORD = (
+    r"(not|n't)\s(be\s|been\s)?(found|find|load|install|locate|open|exist|set)|missing|no\ssuch"
+    r"|(fail\w*|unable)\sto\s(load|find|open|locate)"
+)
+REFUSED_WORD = r"(not|n't|longer)\s(be\s)?(support|compatible)|unsupported|incompatible"

@@ -84,12 +84,12 @@ def rank(verdicts: Iterable[Verdict]) -> list[Verdict]:
             first.evidence.append(f"The same goes for {verdict.library}.")
         else:
             unique.setdefault(verdict.identity, verdict)
-    quoted = [each for each in unique.values() if each.fact.basis is Basis.QUOTED]
+    quoted = [each for each in unique.values() if each.fact.is_quoted]
     return _with_one_setting([x for x in unique.values() if x not in quoted[_MOST_QUOTED:]])
 
 
 def _order(verdict: Verdict) -> tuple[Weight, Basis, Weight, bool, bool, int]:
-    fact, is_quoted = verdict.fact, verdict.fact.basis is Basis.QUOTED
+    fact, is_quoted = verdict.fact, verdict.fact.is_quoted
     tier = max(verdict.weight, Weight.ERROR)
     is_vague = is_quoted and not verdict.library
     return tier, fact.basis, verdict.weight, verdict.is_guess, is_vague, fact.position
@@ -105,10 +105,10 @@ def _explains(group: list[Verdict], later: Verdict) -> bool:
         return earlier.weight < later.weight
     is_vague = not later.library and later.subject is None
     is_repeat = is_vague and any(each.cause is later.cause for each in group)
-    if later.fact.basis is not Basis.QUOTED:
+    if not later.fact.is_quoted:
         return is_repeat
     distance = abs(earlier.fact.position - later.fact.position)
-    is_weightier = earlier.fact.basis is Basis.QUOTED and earlier.weight < later.weight
+    is_weightier = earlier.fact.is_quoted and earlier.weight < later.weight
     if earlier.library and later.library:
         first, second = names.parse(earlier.library), names.parse(later.library)
         is_same = second.stem in (first.stem, not second.format and first.stem.partition("_")[0])
@@ -126,7 +126,7 @@ def _trace_of(consequence: Verdict) -> list[str]:
     fact = consequence.fact
     if fact.weight is Weight.SUSPECT:
         return []
-    if not isinstance(fact, Death) or fact.basis is Basis.QUOTED:
+    if not isinstance(fact, Death) or fact.is_quoted:
         return fact.evidence[:1]
     return (
         []
@@ -155,7 +155,7 @@ def _finding(verdict: Verdict, alternatives: list[Verdict]) -> Finding:
     if verdict.is_guess:
         label = "Best guess" if verdict is alternatives[0] else "Another guess"
         summary = f"{label if alternatives[1:] else 'A guess'}: {summary}"
-    if fact.host.disk is None and fact.basis is Basis.QUOTED:
+    if fact.host.disk is None and fact.is_quoted:
         library = library and names.parse(library).file
         check = _check(verdict) if verdict.is_guess else None
     if check:
@@ -165,7 +165,7 @@ def _finding(verdict: Verdict, alternatives: list[Verdict]) -> Finding:
         fix.commands.insert(
             0, check.command if isinstance(check.command, str) else check.command(fact)
         )
-    evidence = _distinct([*fact.evidence, *verdict.evidence], fact.basis is Basis.QUOTED)
+    evidence = _distinct([*fact.evidence, *verdict.evidence], fact.is_quoted)
     basis = fact.basis.name.lower()
     return Finding(verdict.cause.name, library, summary, evidence, fix, verdict.is_guess, basis)
 

@@ -4,7 +4,7 @@ import os
 import re
 
 from cudaward_doctor.cause import Cause, Odds, Verdict
-from cudaward_doctor.facts import Basis, Death
+from cudaward_doctor.facts import Death
 from cudaward_doctor.fixes.proposal import Proposal, advise
 from cudaward_doctor.installed import catalog
 
@@ -25,15 +25,12 @@ def verdict(cause: Cause, fact: Death) -> Verdict:
     elif fact.exception is not None:
         what = f"raised {fact.exception}" if fact.exception else _fate(fact)
         summary = f"The program {what}; nothing points to a library or the GPU."
-    elif fact.library is None:
-        summary = f"The process {_fate(fact)}{during}."
-    elif fact.is_guess:
-        summary = (
-            f"The process {_fate(fact)}{during}; the best guess at the culprit is {fact.name.file}."
-        )
+    elif fact.library is None or fact.is_guess:
+        guess = f"; the best guess at the culprit is {fact.name.file}" * bool(fact.library)
+        summary = f"The process {_fate(fact)}{during}{guess}."
     else:
         summary = f"{fact.name.file} {_fate(fact)}{during}."
-    odds = Odds.USUAL if fact.basis is Basis.QUOTED and not fact.library else Odds.CERTAIN
+    odds = Odds.USUAL if fact.is_quoted and not fact.library else Odds.CERTAIN
     return cause.verdict(fact, summary, _fix(fact), odds, library=fact.library)
 
 
@@ -43,7 +40,7 @@ def _fate(fact: Death) -> str:
     if fact.signal:
         return f"crashed with {fact.signal}"
     if fact.exit_status is None:
-        return "crashed" if fact.basis is Basis.QUOTED else "ended for an unknown reason"
+        return "crashed" if fact.is_quoted else "ended for an unknown reason"
     return f"exited with status {fact.exit_status}"
 
 
@@ -96,24 +93,22 @@ def _of_a_fault(fact: Death, name: str) -> Proposal:
     if fact.library is None and fact.is_ours:
         text = "The cause is not known. If it happens again, file this report as a bug."
         return Proposal("report", text)
-    if fact.library is None:
-        where = (
-            f"Start at {fact.frame}, where Python was" if fact.frame else "Run it under a debugger"
+    if fact.library is None and fact.loading and fact.is_quoted:
+        return advise(
+            "A guess: two packages clash, so import this one alone, or before the others. If it "
+            f"crashes alone, install it in a new environment, and unset {fact.host.variable}."
         )
+    if fact.library is None:
+        where = f"Start at {fact.frame}, where Python was" if fact.frame else "Use a debugger"
         return advise(f"No library is to blame. {where}, and check what it passes to native code.")
     if fact.loading:
         return advise(
             f"A guess: {name} is damaged, or does not match the driver or the libraries loaded "
             "with it. Reinstall or rebuild it, and check that this copy is the one you meant."
         )
-    if (
-        os.path.isabs(fact.library)
-        and not _INSTALLED.search(fact.library)
-        and not catalog.is_of_cuda(name)
-    ):
-        return advise(
-            f"{name} is part of no package. If it is yours, debug it from the stack's top."
-        )
+    is_installed = _INSTALLED.search(fact.library) or catalog.is_of_cuda(name)
+    if os.path.isabs(fact.library) and not is_installed:
+        return advise(f"{name} is part of no package. If it is yours, debug it from the top frame.")
     return advise(
         f"A guess: {name} has a bug, or was given bad data. If it happens again, try another "
         "version of it, and send its makers this report."

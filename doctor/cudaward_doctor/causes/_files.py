@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from cudaward_doctor.cause import framework_of
-from cudaward_doctor.facts import Basis, Fact, NotFound, Observed, Unresolved
+from cudaward_doctor.facts import Fact, NotFound, Observed, Unresolved
 from cudaward_doctor.fixes import builds, libraries, packages, search_path
 from cudaward_doctor.fixes.proposal import Proposal, install, pip
 from cudaward_doctor.installed import catalog, names
@@ -23,6 +23,9 @@ _PROVIDERS = (
     (r"cudnn[A-Z]|ZN\d+cudnn", "libcudnn"),
     (r"cusparse[A-Z]", "libcusparse"),
     (r"cupti[A-Z]", "libcupti"),
+    (r"cufft[A-Z]", "libcufft"),
+    (r"cusolver[A-Z]", "libcusolver"),
+    (r"nvrtc[A-Z]", "libnvrtc"),
     (r"cuda[A-Z]", "libcudart"),
 )
 
@@ -36,11 +39,6 @@ def provider_of(fact: Unresolved) -> str | None:
 
 def user_of(fact: Unresolved) -> str:
     return names.parse(fact.user).file if fact.user else "A library"
-
-
-def is_quoted(fact: Unresolved) -> bool:
-    """Only files can show that no better copy exists."""
-    return fact.basis is Basis.QUOTED
 
 
 def missed(fact: NotFound, miss: Miss) -> PassedOver | None:
@@ -68,6 +66,9 @@ def extension_of(fact: Fact) -> str | None:
 def installation(fact: NotFound) -> Proposal | None:
     """Of the library, or of all that its framework needs."""
     host, name, asker = fact.host, fact.name, asker_of(fact)
+    if name.stem.startswith("omp140.x86"):
+        text = "Only torch 2.4.0 needs it, and Microsoft's redistributable lacks it. Upgrade torch."
+        return builds.torch_build(host, builds.torch_tag(host), text)
     if not fact.search and (proposal := builds.libraries_of(host, asker, name)):
         return proposal
     proposal = libraries.provide(

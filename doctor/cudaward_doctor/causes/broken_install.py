@@ -1,9 +1,10 @@
 """An installed package's files are missing, or were overwritten by another's."""
 
+import re
 from dataclasses import replace
 
 from cudaward_doctor.cause import SURVEY, Cause, Check, Odds, Verdict
-from cudaward_doctor.causes._files import has_near_miss, is_quoted, provider_of
+from cudaward_doctor.causes._files import has_near_miss, provider_of
 from cudaward_doctor.facts import Damaged, Fact, NotFound, Observed, Unresolved
 from cudaward_doctor.fixes import libraries
 from cudaward_doctor.fixes.proposal import Proposal, advise, install
@@ -13,6 +14,12 @@ from cudaward_doctor.installed.distributions import Distribution, claimants
 from cudaward_doctor.installed.frameworks import is_of_gpu_stack, package_of_module
 from cudaward_doctor.installed.owners import Package, owner_of
 from cudaward_doctor.installed.places import glob
+
+# The usual names of compiled modules.
+_COMPILED = re.compile(
+    r"(.*\.)?(_C|_?ext|\w+_(C|ext)|_swig\w+|(?i:\w+_cuda(_\w+)?|(cuda|gpu)_\w+)"
+    r"|MultiScaleDeformableAttention|diff_gaussian_\w+)"
+)
 
 
 def _again(host: Host, package: str | None) -> Proposal:
@@ -87,7 +94,7 @@ def _in_a_log(fact: NotFound) -> Verdict | None:
         summary = f"torch did not finish building {fact.name.file}, and has kept the attempt."
         text = (
             "Delete its folder under torch_extensions, and run again in one process: the build's "
-            "own error then comes first."
+            "own error then comes first. It needs ninja, a C++ compiler and torch's CUDA toolkit."
         )
         return cause.verdict(fact, summary, advise(text), Odds.LIKELY)
     if fact.search or package in (None, "nvidia") or fact.name.format == "pe":
@@ -99,7 +106,7 @@ def _in_a_log(fact: NotFound) -> Verdict | None:
 @cause.rule(Unresolved)
 def _written_over(fact: Unresolved) -> Verdict | None:
     disk, provider = fact.host.disk, provider_of(fact)
-    if disk and not is_quoted(fact):
+    if disk and not fact.is_quoted:
         for path in (disk.on_disk(each) for each in (fact.library, fact.user) if each):
             winner, *others = [*claimants(path, disk), None]
             if winner and (loser := others[0]) and not loser.is_intact(path, by_hash=True):
@@ -152,6 +159,12 @@ def _module_of(fact: Observed) -> str:
     return package_of_module(fact.fields["word"].partition(".")[0])
 
 
+def _is_compiled(fact: Observed) -> bool:
+    """torch's own has a sign of its own."""
+    module = fact.fields.get("word")
+    return module is None or (bool(_COMPILED.fullmatch(module)) and _module_of(fact) != "torch")
+
+
 def _lacks_its_own(fact: Observed) -> bool:
     """The package's own code does not find a part of it."""
     module, in_use = _module_of(fact), fact.host.in_use
@@ -180,6 +193,8 @@ cause.warning(
     """
     Failed to load PyTorch C extensions
     module 'torch' has no attribute <version$|__version__|Tensor$|_utils$>
+    No module named 'torch._C'$
+    function '_has_torch_function' already has a docstring
     """,
     "The torch that was imported lacks its own files.",
     lambda fact: _again(fact.host, "torch").adding(
@@ -188,17 +203,33 @@ cause.warning(
 )
 cause.warning(
     """
-    No module named <mmcv._ext|vllm._C|flash_attn_2_cuda|flash_attn_cuda|selective_scan_cuda>
-    cannot import name '_C' from
-    NameError: name '_C' is not defined
+    No module named {word}
+    cannot import name {word} from
+    NameError: name {word} is not defined
+    Failed to load custom C++ ops. Running on CPU mode
     """,
     "The package was installed without its compiled extension, or is run from its source folder.",
     install(
-        "Install it again with pip's --no-build-isolation, where torch has CUDA and CUDA_HOME is "
-        "set, or take its ready-made wheel for this torch. Run it from another folder than its "
-        "source."
+        "Build and install the extension, with pip's --no-build-isolation, where torch has CUDA "
+        "and CUDA_HOME is set. Or take its ready-made wheel for this torch. Then run from another "
+        "folder than its source."
     ),
     otherwise="cpu-only-build",
+    only_if=_is_compiled,
+)
+cause.warning(
+    """
+    <Cannot find the|Cannot find> <files.|~ library.|~ library in the candidate path>~candidates
+    import <tensorflow|numpy> from its source directory
+    Shared library with base name ~ not found
+    """,
+    "The package is imported from a folder that lacks its compiled library, such as its source.",
+    install(
+        "Run from another folder than its source, with that off PYTHONPATH, and install its wheel "
+        "with --force-reinstall. Or build the library first."
+    ),
+    otherwise="library-shadowed",
+    only_if=lambda fact: not fact.host.shows("windows"),  # it says this for any DLL that fails
 )
 cause.symptom(
     "CuPy is not correctly installed\nFailed to import CuPy",
@@ -207,7 +238,8 @@ cause.symptom(
     otherwise="version-mismatch",
 )
 cause.warning(
-    "cannot import name ~ from {word} (unknown location)",
+    "cannot import name ~ from {word} (unknown location)\n"
+    "Error: module {word} has no attribute '__version__'",
     lambda fact: f"{_module_of(fact)} is an empty folder, as an uninstall leaves.",
     lambda fact: _again(fact.host, _module_of(fact)),
     only_if=lambda fact: is_of_gpu_stack(_module_of(fact)),

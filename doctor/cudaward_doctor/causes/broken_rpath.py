@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, inspect, shows
 from cudaward_doctor.causes._files import missed
-from cudaward_doctor.facts import Basis, NotFound, Observed, Weight
+from cudaward_doctor.facts import NotFound, Observed, Weight
 from cudaward_doctor.fixes import search_path
 from cudaward_doctor.fixes.proposal import Proposal, command, run
 from cudaward_doctor.installed import catalog
@@ -29,7 +29,7 @@ def _cannot_lead_there(fact: NotFound) -> Verdict | None:
     host, file, found = fact.host, fact.name.file, missed(fact, Miss.OFF_PATH)
     who = os.path.basename(fact.requester or "") or "The package"
     summary = f"{who} cannot find {file}, because its run paths are broken."
-    if fact.basis is Basis.QUOTED:
+    if fact.is_quoted:
         is_shown = shows("bad-rpath", unless=("variables-dropped",))(fact)
         is_shown &= not fact.name.is_driver
         if not is_shown and not (fact.library or "").startswith("@rpath"):

@@ -7,7 +7,7 @@ from cudaward_doctor.fixes.proposal import Proposal, command, install, setting
 from cudaward_doctor.host import Host
 from cudaward_doctor.installed import compilers
 from cudaward_doctor.installed.names import Version, dotted
-from cudaward_doctor.prose import CANNOT, FIND, A
+from cudaward_doctor.prose import MISSING_WORD
 
 
 def _older(
@@ -23,7 +23,8 @@ def _older(
     if host.shows("windows"):
         return install(
             "Install a newer CUDA toolkit, or the older MSVC toolset that this one lists. nvcc's "
-            "-allow-unsupported-compiler, in NVCC_APPEND_FLAGS, often serves meanwhile."
+            "-allow-unsupported-compiler, in NVCC_APPEND_FLAGS, often serves meanwhile. Run from "
+            "the x64 Native Tools Command Prompt, since nvcc takes no 32-bit cl.exe."
         )
     if not (gcc := gcc or compilers.newest_gcc(release)):
         return install(
@@ -103,21 +104,31 @@ cause.root(
     <error trying to exec|cannot execute> 'cc1plus'
     <gcc|g++|clang>: No such file or directory~nvcc fatal
     No working C++ compiler found in
+    Command '['where', 'cl']' returned non-zero
+    Command '['<which', '|>c++~]' returned non-zero
+    No CMAKE_<C|CXX>_COMPILER could be found
+    Error loading CUDA module: CUDA_ERROR_FILE_NOT_FOUND
+    'cudafe++' died with status 0xC0000005
+    Could not set up the environment for Microsoft Visual Studio
     """,
     "There is no host compiler, which compiling for the GPU needs.",
     _any,
+    keywords=rf"\b(msvc|cl\.exe|'cl'|g\+\+|gcc|c\+\+\scompiler|visual\sstudio) {MISSING_WORD}",
 )
 cause.error("""
     unsupported <GNU|clang|Microsoft Visual Studio|ICC> version!
     of the host compiler (...) is not supported
     clang: error: unsupported option '-dumpspecs'
     Host compiler targets unsupported OS
+    The CUDA compiler ...is not able to compile a simple test program
     nvcc fatal: Microsoft Visual Studio configuration file
     nvcc cannot find a supported <version of Microsoft Visual Studio|cl version>
     is <greater than the maximum|less than the minimum> required version by CUDA
     error STL1002: Unexpected compiler version
     error: parameter packs not expanded with
-    error: identifier "_Float<32|128>" is undefined
+    error: identifier "<_Float32|_Float128|__builtin_dynamic_object_size>" is undefined
+    error: identifier "__builtin_ia32_
+    <unsupported|Unsupported> <gcc|compiler> version
     """)
 cause.error(
     """
@@ -125,6 +136,7 @@ cause.error(
     with a too old version of GCC
     unrecognized command line option '-std=c++<14|17|20>
     stdatomic.h: No such file or directory
+    Your compiler (~) may be ABI-incompatible with PyTorch~Please use a compiler
     """,
     "The host compiler is too old for the code that the framework compiles.",
     install("Install gcc and g++ 9 or later, such as conda's gxx, and name them in CC and CXX."),
@@ -134,12 +146,4 @@ cause.error(
     "exception specification is incompatible with that of previous function <cospi|sinpi|rsqrt>",
     "The system's glibc declares mathematical functions that this toolkit's headers declare too.",
     install("Install a newer CUDA toolkit, or build in a container with an older glibc."),
-)
-cause.warning(
-    prose=rf"""
-    (no supported|unsupported|incompatible|supported as a) (gcc/g\+\+)? host compiler
-    {CANNOT} ({FIND}|preprocess|determine) {A} host compiler
-    include/(c\+\+/|[\w-]{{0,20}}/?bits/|\w{{1,20}}intrin) [\w./+-]{{0,60}} \(\d+\): error
-    (gcc|g\+\+|clang) .{{0,40}}? (not supported by|incompatible with|too new for) (cuda|nvcc)
-    """
 )

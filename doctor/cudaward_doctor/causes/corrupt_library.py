@@ -4,7 +4,7 @@ import os
 
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, inspect
 from cudaward_doctor.causes._files import better_copy_or
-from cudaward_doctor.facts import Basis, Death, Observed
+from cudaward_doctor.facts import Death, Observed
 from cudaward_doctor.fixes import driver, libraries
 from cudaward_doctor.fixes.proposal import Proposal, command, install
 
@@ -36,7 +36,7 @@ cause = Cause(
 @cause.rule(Death)
 def _bus_error(fact: Death) -> Verdict | None:
     """From a log. A watcher reads the file itself."""
-    if fact.signal != "SIGBUS" or not fact.loading or fact.basis is not Basis.QUOTED:
+    if fact.signal != "SIGBUS" or not fact.loading or not fact.is_quoted:
         return None
     summary = "A library's file is cut short, which the loader meets as SIGBUS."
     proposal = (

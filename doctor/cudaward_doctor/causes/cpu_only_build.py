@@ -1,47 +1,42 @@
 """The package was built without CUDA."""
 
-import re
 from dataclasses import replace
 
-from cudaward_doctor.cause import (
-    Cause,
-    Check,
-    Odds,
-    Verdict,
-    caller_of,
-    framework_of,
-    shows,
-    sign_of,
-)
-from cudaward_doctor.causes._files import has_near_miss
+from cudaward_doctor.cause import Cause, Check, Odds, Verdict, caller_of, framework_of, shows
+from cudaward_doctor.causes._files import extension_of, has_near_miss
 from cudaward_doctor.facts import CpuBuild, NotFound, Observed, Weight
 from cudaward_doctor.fixes import builds, packages
-from cudaward_doctor.fixes.proposal import pip
+from cudaward_doctor.fixes.proposal import Proposal, install, pip
 from cudaward_doctor.installed.frameworks import package_of_module
-from cudaward_doctor.prose import BUILT, IS
+from cudaward_doctor.prose import BUILT, CANNOT, GPU_WORD, GPUS, IS, MATTERS, A
 
 
-def _package(fact: Observed) -> str | None:
-    named = re.search(
-        r"(?i)\b(opencv|llama|lightgbm|xgboost|dlib|faiss|ctranslate2|mxnet|dgl)",
-        " ".join(fact.evidence),
-    )
-    spellings = {"opencv": "cv2", "llama": "llama_cpp"}
-    module = named and spellings.get(named[1].lower(), named[1].lower())
-    return sign_of(fact).package or (module and package_of_module(module)) or framework_of(fact)
+def _fix(fact: Observed) -> Proposal:
+    proposal = builds.gpu_build(fact.host, package := framework_of(fact))
+    if fact.host.disk or fact.host.shows("macos"):
+        return proposal
+    if fact.weight is Weight.SYMPTOM:
+        text = "Install its framework's GPU build: for torch, the command at pytorch.org does that."
+        proposal = (proposal if package else install(text)).adding(
+            "If it is one already, update the driver: `nvidia-smi` must work where the program "
+            "runs and show that build's CUDA or a later one. CUDA_VISIBLE_DEVICES must not hide "
+            "the GPU."
+        )
+    without = "On a Mac, or with no NVIDIA GPU, ask for another device than `cuda` instead."
+    return proposal.adding(without * (not fact.host.shows("smi-works", "jetson")))
 
 
 cause = Cause(
     "cpu-only-build",
-    lambda fact: f"This build of {_package(fact) or 'the package'} has no CUDA in it.",
-    lambda fact: builds.gpu_build(fact.host, _package(fact)),
+    lambda fact: f"This build of {framework_of(fact) or 'the package'} has no CUDA in it.",
+    _fix,
     Check("python -m pip list", "shows a CPU build, or no package of NVIDIA's beside it"),
     overrides=("library-missing", "broken-install"),
 )
 
 
 def _is_built_for_gpus(fact: Observed) -> bool:
-    package, host = _package(fact), fact.host
+    package, host = framework_of(fact), fact.host
     if package in ("tensorflow", "jax"):
         return host.shows("tensorflow-has-cuda" if package == "tensorflow" else "jax-has-cuda")
     return package in (None, "torch") and host.shows("gpu-build") and not host.shows("cpu-build")
@@ -51,6 +46,8 @@ cause.when(Odds.RULED_OUT, test=_is_built_for_gpus)
 cause.when(Odds.CERTAIN, "cpu-build")
 cause.when(Odds.RULED_OUT, test=lambda fact: fact.host.disk and fact.host.shows("driver-loaded"))
 cause.when(Odds.LIKELY, "smi-works")
+# There the default index has only torch's CPU build.
+cause.when(Odds.LIKELY, test=lambda x: x.host.shows("windows") and framework_of(x) == "torch")
 
 
 @cause.rule(CpuBuild)
@@ -90,6 +87,8 @@ def _lacks_its_cuda_half(fact: NotFound) -> Verdict | None:
     proposal = builds.gpu_build(host, "torch")
     if not is_shown:
         proposal = proposal.adding("If it is one already, import torch before the extension.")
+    if (extension := extension_of(fact)) or not is_shown:
+        proposal = proposal.adding(f"Name the release that {extension or 'the extension'} is for.")
     return cause.verdict(fact, summary, proposal, odds, subject="torch", weight=Weight.ROOT)
 
 
@@ -100,6 +99,7 @@ cause.error(
     Cannot <initialize CUDA|get CUDA generator> without ATen_cuda library
     module 'torch._C' has no attribute '_cuda_
     aten::...from the 'CUDA' backend......for these backends: [CPU, <Meta|Quantized|Mk>
+    Could not run 'aten::empty~' with arguments from the 'CUDA' backend
     """,
     package="torch",
 )
@@ -136,8 +136,22 @@ cause.error(
 )
 cause.root("libbitsandbytes_cpu.so: undefined symbol: c", package="bitsandbytes")
 cause.error("is_built_with_cuda()<|)|:> False", package="tensorflow")
-cause.error("has no attribute <StandardGpuResources|index_cpu_to_|GpuIndex>", package="faiss")
-cause.error("has no attribute cuda_GpuMat\n-216:No CUDA support", package="opencv-python")
+cause.error(
+    "has no attribute <StandardGpuResources|index_cpu_to_|GpuIndex|GpuClonerOp|GpuMultiple>",
+    package="faiss",
+)
+cause.error(
+    """
+    has no attribute cuda_GpuMat
+    module 'cv2.cuda' has no attribute
+    -216:No CUDA support
+    cuda.getCudaEnabledDeviceCount()<)|> 0$
+    """,
+    package="opencv-python",
+)
+cause.error(
+    "Unknown <encoder|decoder> '~_<nvenc|cuvid>\nUnrecognized hwaccel: cuda", package="ffmpeg"
+)
 cause.error("<GPU|CUDA> Tree Learner was not enabled in this build", package="lightgbm")
 cause.error(
     """
@@ -146,6 +160,7 @@ cause.error(
     Cannot use GPU in CPU-only Caffe
     implementation for device cuda:{n} not found
     Device API <gpu|cuda> is not enabled
+    Operator ~ <is not implemented for GPU|does not support cuda device>
     """,
     fix=lambda fact: builds.gpu_build(fact.host, _named_or_innermost(fact)),
 )
@@ -155,6 +170,8 @@ cause.symptom(
     has no attribute 'GpuAllocatorConfig'
     No GPU/TPU found, falling back to CPU
     Unknown backend<: 'gpu' requested| cuda| gpu>
+    Backend 'cuda' is not in the list of known backends
+    jax.devices()<)|> [CpuDevice(id=0)]
     """,
     "JAX has no CUDA plugin, or its plugin did not start.",
     otherwise="library-shadowed driver-missing",
@@ -167,7 +184,11 @@ cause.symptom(
     only_if=lambda fact: fact.host.disk is None,
 )
 cause.symptom(
-    "bitsandbytes was compiled without GPU support",
+    """
+    bitsandbytes was compiled without GPU support
+    library version not found: lib<s|>bitsandbytes_cpu
+    'NoneType' object has no attribute 'c<quantize|dequantize|get_col|adam|int8|igemm>
+    """,
     otherwise="library-missing",
     package="bitsandbytes",
 )
@@ -177,7 +198,9 @@ cause.symptom(
     Cannot assign a device ...Could not satisfy explicit device specification...no devices match
     Could not satisfy device specification ......All available devices
     Device mapping: no known devices
-    Num GPUs Available: 0
+    No OpKernel was registered to support Op ......Registered devices: [CPU<]|, XLA_CPU]>
+    Num GPUs Available<:|> 0
+    SystemError: GPU device not found
     list_physical_devices('GPU')<))|)|> []
     test.is_gpu_available()<)|))|:|> False
     """,
@@ -192,14 +215,20 @@ _SEES_NONE = "The framework sees no GPU and gives no CUDA error, so it is a CPU-
 _OR_THE_MACHINE = "driver-missing device-hidden no-device driver-too-old"
 cause.symptom(
     """
-    torch.cuda.is_available()<)|))|:| is| returns|> False
+    cuda.is_available<()|())|()))|() is|() returns|() =|():|:> False
+    <CUDA|GPU> available: False
+    Invalid CUDA <device=|--device>~requested
+    <addmm_impl_cpu_|LayerNormKernelImpl|slow_conv2d_cpu> not implemented for 'Half'
     torch.cuda.is_available()~+<cpu|cu{n}><,|> False
     torch.cuda.device_count()<)|> 0$
     No CUDA runtime is found, using CUDA_HOME
     <: 0 active drivers ([])|Failed to infer device type|Not enough GPU hardware devices>
     Torch is not able to use GPU
+    Your device does not support the current version of Torch/CUDA
     Is CUDA available: False...Nvidia driver version: {n}
     But your machine only has: []
+    Your setup doesn't support bf16/gpu
+    Unknown compute capability. Specify the target compute capabilities
     """,
     _SEES_NONE,
     otherwise=_OR_THE_MACHINE,
@@ -207,7 +236,15 @@ cause.symptom(
     only_if=shows(unless=("gpu-works",)),
 )
 cause.symptom(
-    prose=f"cuda {IS} (not available|unavailable|(requested|required) ,? but (it)? {IS} no)",
+    prose=f"""
+    cuda {IS} (not (available|detected)|unavailable|(requested|required) ,? but (it)? {IS} no)
+    (can only be used|is only supported|only works) (on|with) {GPUS} {MATTERS}
+    {CANNOT} find any torch accelerator|no cuda (support|runtime) {IS} (found|detected|available)
+    """,
+    keywords=rf"""
+    {GPU_WORD} (not|n't)\s(be\s)?(avail|found|find|detect|access|enabled|use)|unavail|neither|none
+    {GPU_WORD} \b(no|an?|without)\s(cuda|gpu|nvidia|accel) \bno\b|need|requir|must
+    """,
     summary=_SEES_NONE,
     otherwise=_OR_THE_MACHINE,
     only_if=shows(unless=("gpu-works",)),
@@ -217,13 +254,15 @@ cause.warning(
     (not|wasnt|isnt) (been)? {BUILT} (with|for) (cuda|gpu) (?![\d-]|version|kernel|arch)
     {BUILT} (without|with no) (cuda|gpu) (?!-?aware|direct|graph)
     (cuda|gpu) (support|backend|acceleration) {IS} not (enabled|compiled|built|included)
-    (please|must) (re-?)? (compile|build) \w{{0,20}} with (cuda|gpu) (support|enabled)
+    (please|must|to) (re-?)? (compile|build) \w{{0,20}} with (cuda|gpu) (support|enabled|to)
+    {BUILT} with cpu only flag|(for|in|is) {A} cpu -? only (build|version|mode)
     compile \w{{0,20}} with use cuda = (1|on) to|please install the (cuda|gpu) version of
-    """
+    """,
+    keywords=rf"{GPU_WORD} compil|buil[dt] without|cpu.only|=on\b|with\s(cuda|gpu)\ssupport",
 )
 
 
 def _named_or_innermost(fact: Observed) -> str | None:
     """These are an extension's words, and torch beside it may well have CUDA."""
-    package = _package(fact)
+    package = framework_of(fact)
     return caller_of(fact.host, "torch") if package == "torch" else package

@@ -25,7 +25,8 @@ def _fix(fact: Fact) -> Proposal:
         fact.host.package_of(fact.library) or fact.name.file or framework_of(fact) or "the package"
     )
     return install(
-        f"Install a build of {what} for an older processor, or build it on this machine. On Apple "
+        f"Install a build of {what} for an older processor, as conda's or an old release is, or "
+        "build it on this machine. On Apple "
         "silicon use an arm64 Python and image; in a virtual machine, pass the host's processor "
         "through."
     )

@@ -24,7 +24,8 @@ cause.error(
     """,
     "A DLL failed in its own start-up code. Most often an old Visual C++ runtime was loaded first.",
     libraries.VISUAL_CPP.adding(
-        "Import the package before any other, since PyQt and others bring an old one of their own."
+        "Import the package before any other, since PyQt and others bring an old one of their own. "
+        "If that is not it, try its previous release, or one with no AVX for an old processor."
     ),
     otherwise="library-conflict cpu-unsupported",
 )

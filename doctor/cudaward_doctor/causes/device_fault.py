@@ -37,6 +37,7 @@ cause.error(
     NVRM: Xid (...): <13|31|43|109>,
     CUDA Exception: Warp
     """,
+    prose=f"{CUDA_SAYS} (misaligned address|invalid program counter)",
     statuses=(74, 77, 700, 710, 714, 715, 716, 717, 718, 719),
 )
 cause.error(
@@ -56,9 +57,12 @@ cause.error(
     statuses=(214, 220),
 )
 cause.symptom(
-    "<CUBLAS|CUDNN>_STATUS_<EXECUTION_FAILED|MAPPING_ERROR>",
+    "<CUBLAS|CUDNN>_STATUS_<EXECUTION_FAILED|MAPPING_ERROR>\nCUBLAS_STATUS_INTERNAL_ERROR",
     "A kernel of cuBLAS or cuDNN did not run, most often because an earlier kernel faulted.",
+    lambda fact: _fix(fact).adding(
+        "If even a small product of matrices fails, the framework's CUDA is too old for the GPU: "
+        "install a newer build."
+    ),
     otherwise="gpu-unsupported out-of-memory",
 )
-cause.warning(prose=f"{CUDA_SAYS} (misaligned address|invalid program counter)")
 cause.state("wrong-answer", "{lib} gave a wrong answer on the GPU.", _HARDWARE)

@@ -1,9 +1,9 @@
 """There is a GPU, and CUDA_VISIBLE_DEVICES or a container hides it."""
 
 from cudaward_doctor.cause import Cause, Check, Odds, shows
-from cudaward_doctor.facts import Basis, Observed
+from cudaward_doctor.facts import Observed
 from cudaward_doctor.fixes import driver
-from cudaward_doctor.fixes.proposal import Proposal, advise, setting
+from cudaward_doctor.fixes.proposal import Proposal, advise, install, setting
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
@@ -24,9 +24,8 @@ def _fix(fact: Observed) -> Proposal:
         f"Unset {_VISIBLE}, or set it to a number that `nvidia-smi -L` lists. Look in the "
         "program's own code too."
     )
-    return Proposal(
-        "variables", text if host.shows("hidden") else f"{text} {driver.give_gpu(host)}".strip()
-    )
+    otherwise = f"{driver.give_gpu(host)} If nothing hides it, reboot.".strip()
+    return Proposal("variables", text).adding("" if host.shows("hidden") else otherwise)
 
 
 cause = Cause(
@@ -44,13 +43,15 @@ cause.when(Odds.CERTAIN, "chosen", test=lambda fact: fact.host.disk and _lists_n
 cause.when(Odds.LIKELY, "chosen", test=_lists_none)
 cause.when(
     Odds.RULED_OUT,
-    test=lambda fact: fact.basis is not Basis.QUOTED and not fact.host.shows("chosen"),
+    test=lambda fact: not fact.is_quoted and not fact.host.shows("chosen"),
 )
 cause.error(
     """
     invalid device ordinal
     CUDA_ERROR_INVALID_DEVICE<:|(|$>
-    Invalid <device id|CUDA --device|CUDA device|GPU id|GPU device id|GPU ordinal>
+    Invalid <device id|CUDA device id|GPU id|GPU device id|GPU ordinal>
+    Invalid CUDA <device=|--device>~requested...torch.cuda.is_available(): True
+    Duplicate GPU detected : rank
     Illegal value for <Cuda|>DeviceIndex
     You requested gpu~: [~] But your machine only has: [0
     on CUDA device {n} but torch.cuda.device_count() is
@@ -68,6 +69,7 @@ cause.error(
             "workers than GPUs."
         )
     ),
+    keywords=r"gpus?\b|cuda\sdevice out\sof\srange|exceeds\sthe\s.*available|only\shas",
     statuses=(10, 101),
     otherwise="no-device",
 )
@@ -83,6 +85,27 @@ cause.error(
     "/dev/nvidia* as devices, or have the runtime use the cgroupfs driver. Check too that "
     "no-cgroups is false in the container toolkit's config.toml.",
     otherwise="driver-not-ready",
+)
+cause.error(
+    """
+    could not select device driver ... with capabilities: [[<gpu|compute>
+    could not select device driver with capabilities: [[<gpu|compute>
+    <unknown or invalid runtime name:|Unknown runtime specified> nvidia
+    unresolvable CDI devices nvidia.com/gpu
+    failed to discover GPU vendor from CDI
+    nvidia-container-<runtime|runtime-hook|cli>: <executable file not found|no such file>
+    no runtime for nvidia is configured
+    did you <configure the NVIDIA Container Toolkit|set the docker default runtime to nvidia>
+    """,
+    "The container runtime cannot pass the GPU in: the NVIDIA Container Toolkit is not set up.",
+    install(
+        "Install the driver and nvidia-container-toolkit on the host, register it, and restart the "
+        "runtime. For CDI, as Podman uses, run `nvidia-ctk cdi generate` too. For Kubernetes, "
+        "register it with containerd, with --set-as-default.",
+        "sudo nvidia-ctk runtime configure --runtime=docker",
+        "sudo systemctl restart docker",
+    ),
+    otherwise="driver-missing",
 )
 cause.state(
     "container-without-gpu",

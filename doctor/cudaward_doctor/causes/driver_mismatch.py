@@ -57,6 +57,7 @@ cause.root(
     CUDA_ERROR_SYSTEM_DRIVER_MISMATCH
     unsupported display driver / cuda driver combination
     """,
+    prose=f"({DRIVER}|nvml) (and|/)? (kernel module)? version mismatch",
     statuses=(803,),
 )
 cause.root(
@@ -88,4 +89,3 @@ cause.state(
     "NVIDIA's driver is for macOS build {n}, and this is build {m}.",
     install(driver.WEB_DRIVER),
 )
-cause.warning(prose=f"({DRIVER}|nvml) (and|/)? (kernel module)? version mismatch")

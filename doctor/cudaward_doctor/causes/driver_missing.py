@@ -4,7 +4,7 @@ from cudaward_doctor.cause import Cause, Check, Odds, Verdict, shows
 from cudaward_doctor.causes._files import has_near_miss
 from cudaward_doctor.facts import NotFound
 from cudaward_doctor.fixes import driver
-from cudaward_doctor.fixes.proposal import advise, install
+from cudaward_doctor.fixes.proposal import install
 from cudaward_doctor.prose import ABSENT, CANNOT, DRIVER, IS, LOAD, A
 
 cause = Cause(
@@ -38,7 +38,10 @@ def _no_libcuda(fact: NotFound) -> Verdict | None:
     elif host.shows("gpu-present"):
         summary = f"There is an NVIDIA GPU, but its driver's {file} is not installed."
     if fact.name.stem in ("nvcuvid", "nvidia-encode", "nvoptix"):
-        proposal = proposal.adding("A container also needs NVIDIA_DRIVER_CAPABILITIES=all.")
+        proposal = proposal.after(
+            "A container gets it only with NVIDIA_DRIVER_CAPABILITIES=all, and a distribution may "
+            "have it in a package of its own, such as libnvidia-encode or libnvidia-decode."
+        )
     odds = Odds.CERTAIN if fact.search else Odds.USUAL
     return cause.verdict(fact, summary, proposal, odds, host.evidence("gpu-present"))
 
@@ -57,49 +60,45 @@ cause.error(
     Unable to dynamically load the "cuda" shared library
     NVIDIA-SMI couldn't find libnvidia-ml.so
     <Cannot load|Failed to dlopen> <libcuda.so.1|nvcuda.dll>
+    nvmlInit_v2_() INTERNAL ASSERT FAILED
     Function "cuInit" not found
-    Module nvidia<|-uvm|-current> not found
     CUDA_ERROR_SHARED_OBJECT_INIT_FAILED
     """,
     statuses=(303,),
     otherwise="no-device",
 )
 cause.error(
-    "couldn't communicate with the NVIDIA driver",
+    "couldn't communicate with the NVIDIA driver\nModule nvidia<|-uvm|-current> not found",
     "The driver's kernel module is not loaded.",
-    advise(
-        "Install the driver for the running kernel, and reboot. After a kernel update DKMS must "
-        "rebuild it, with that kernel's headers. Under Secure Boot it must be signed."
-    ),
-    otherwise="driver-not-ready driver-mismatch",
+    "Install the driver for the running kernel, and reboot. After a kernel update DKMS must "
+    "rebuild it, with that kernel's headers. Under Secure Boot it must be signed. On a cluster or "
+    "in a hosted notebook, it means that this machine has no GPU: ask for one.",
+    otherwise="driver-not-ready no-device driver-mismatch",
+)
+cause.symptom(
+    "No platform detected, vLLM is running on UnspecifiedPlatform", otherwise="cpu-only-build"
 )
 cause.error(
-    """
-    could not select device driver ... with capabilities: [[gpu
-    could not select device driver with capabilities: [[<compute|gpu>
-    <unknown or invalid runtime name:|Unknown runtime specified> nvidia
-    unresolvable CDI devices nvidia.com/gpu
-    failed to discover GPU vendor from CDI
-    nvidia-container-<runtime|runtime-hook|cli>: <executable file not found|no such file>
-    no runtime for nvidia is configured
-    """,
-    "The container runtime cannot pass the driver in: the NVIDIA Container Toolkit is not set up.",
-    install(
-        "Install nvidia-container-toolkit on the host, register it, and restart the runtime. For "
-        "CDI, as Podman uses, run `nvidia-ctk cdi generate` too.",
-        "sudo nvidia-ctk runtime configure --runtime=docker",
-        "sudo systemctl restart docker",
+    "No OpenCL device found\nclGetPlatformIDs~<NOT_FOUND_KHR|-1001>",
+    "OpenCL does not find NVIDIA's driver.",
+    lambda fact: driver.install_driver(fact.host).after(
+        "Write libnvidia-opencl.so.1 in /etc/OpenCL/vendors/nvidia.icd, which images lack."
+        * fact.host.shows("linux")
     ),
-    otherwise="device-hidden",
+    otherwise="library-missing",
 )
 cause.warning(
     """
     nvidia-container-cli: initialization error: <driver|cuda> error
     nvidia-container-cli: <detection|ldcache|mount> error
     error executing hook ~nvidia-container-<toolkit|runtime-hook>
+    error running hook...nvidia-container-<cli|runtime>
+    create nvidia_driver_{n}:
     """,
     "The container runtime cannot reach the host's driver.",
-    "Make `nvidia-smi` work on the host first, then restart the container runtime.",
+    "Make `nvidia-smi` work on the host first, by installing the driver and rebooting. Then update "
+    "the NVIDIA Container Toolkit, check that its config.toml names the host's real ldconfig, and "
+    "restart the container runtime.",
     otherwise="driver-not-ready driver-mismatch",
 )
 cause.symptom(

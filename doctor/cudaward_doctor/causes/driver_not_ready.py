@@ -2,14 +2,22 @@
 
 from cudaward_doctor.cause import Cause, Check, shows
 from cudaward_doctor.facts import Observed
+from cudaward_doctor.fixes import driver
 from cudaward_doctor.fixes.proposal import Proposal, advise, run
-from cudaward_doctor.prose import CANNOT, CUDA_SAYS, GPUS, A
+from cudaward_doctor.prose import CANNOT, CUDA_SAYS, GPU_WORD, GPUS, A
+
+_INIT_FAILED = "(init(iali[sz]ation)? fail|failed to init)"
 
 
 def _reload(fact: Observed) -> Proposal:
-    if not fact.host.shows("linux") or fact.host.shows("wsl"):
+    if fact.host.shows("wsl"):
+        return advise(driver.IN_WSL)
+    if not fact.host.shows("linux"):
         return advise("Restart the machine. If it stays, update the NVIDIA driver.")
-    text = "Reload its nvidia_uvm module, on the host and with no program using the GPU. Or reboot."
+    text = (
+        "Reload its nvidia_uvm module, on the host and with no program using the GPU, and restart "
+        "any container. Or reboot. If it stays, install the current driver."
+    )
     return run(text, "sudo modprobe -r nvidia_uvm", "sudo modprobe nvidia_uvm")
 
 
@@ -40,6 +48,18 @@ cause.root(
     "Secure Boot refuses the driver's kernel module, which is not signed.",
     "Enrol the module's key with mokutil and reboot, or install the distribution's signed driver.",
     name="secure-boot",
+)
+cause.error(
+    """
+    Bad return status for module build......nvidia
+    Unable to find the kernel source tree for the currently running kernel
+    <The nvidia kernel module was not created|error occurred while ~ "Building kernel modules">
+    Unable to load the <kernel module 'nvidia.ko'|'nvidia-drm' kernel module>
+    """,
+    "The driver's kernel module could not be built for this kernel.",
+    "Install this kernel's headers and the gcc that built it. Then install the newest driver from "
+    "the distribution's packages, since an old one does not build for a new kernel.",
+    otherwise="compiler-unsupported",
 )
 cause.root(
     """
@@ -102,7 +122,10 @@ cause.error(
     exclusive-thread device already in use
     """,
     "Another process holds the GPU exclusively, or its compute mode forbids use.",
-    "End that process, or set the compute mode to Default with `nvidia-smi -c 0`.",
+    lambda fact: advise(
+        "End that process, or set the compute mode to Default with `nvidia-smi -c 0`. If no "
+        f"process holds it: {_reload(fact).text}"
+    ),
     statuses=(46,),
     otherwise="out-of-memory",
 )
@@ -135,15 +158,17 @@ cause.warning(
 cause.symptom(
     prose=rf"""
     ({CANNOT} init(iali[sz]e)?|(error|failed) initiali[sz]ing) {A} (cuda|nvml|gpu|nvidia)
-    (cuda|nvml) (driver|runtime|backend|\w*\.jl)? (init(iali[sz]ation)? fail|failed to init)
+    (cuda|nvml) (driver|runtime|backend|rt|\w*\.jl)? (library|vram)? {_INIT_FAILED}
+    call to cuinit results in|cuinit (returned|error|err)
     (cuinit|cu(ctxcreate|deviceprimaryctxretain)|cudagetdevice(count)?) (\(0?\))? fail
     (failed call to|gpuarrayexception:|error calling) (cuinit|nvml\.?init)|error at driver init
     failed initializing streamexecutor for cuda|cuda\.init\(\) pycuda\.driver\.\w+error
     {CANNOT} (create {A} cuda context|get {A} (number of {GPUS}|cuda device count))
     {CUDA_SAYS} (initialization|unknown) error|cuda is installed, but device gpu
-    cuda error .{{0,40}} while calling init
+    cuda error .{{0,40}} while calling init|wasnt able to create a context
     """,
     summary="CUDA would not start, and its message does not say why.",
+    keywords=rf"{GPU_WORD} \binit|start|context|driver fail|unable|cannot|could.not",
     name="refused-start",
     otherwise="no-device driver-mismatch fork-after-init",
     only_if=shows(unless=("gpu-works",)),

@@ -4,14 +4,14 @@ import re
 
 from cudaward_doctor import releases
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, framework_of
-from cudaward_doctor.causes._files import is_quoted, provider_of, user_of
+from cudaward_doctor.causes._files import provider_of, user_of
 from cudaward_doctor.facts import BuiltFor, Fact, Unresolved
 from cudaward_doctor.fixes import builds, driver, libraries
 from cudaward_doctor.fixes.proposal import Proposal, install
 from cudaward_doctor.host import Host
 from cudaward_doctor.installed import names
 from cudaward_doctor.installed.names import dotted
-from cudaward_doctor.prose import DRIVER, MATTERS, OLD, VERSION, A
+from cudaward_doctor.prose import DRIVER, GPU_WORD, MATTERS, OLD, REFUSED_WORD, VERSION, A
 
 _OR_NO_DRIVER = (
     "CUDA says the same where there is no driver at all: then give the container the GPU, or use "
@@ -30,7 +30,9 @@ def _fix(fact: Fact, package: str | None = None, cuda: int | None = None) -> Pro
         return drop
     update = driver.update_driver(host, cuda or _built_for(host))
     if not host.driver_cuda:
-        return install(f"{update} Or install a build of the package for an older CUDA.")
+        return install(
+            f"{update} Or use a build, or a toolkit, for the CUDA that `nvidia-smi` shows."
+        )
     if older := builds.build_for(host, package or framework_of(fact), host.driver_cuda[0]):
         return older.adding(f"Or else: {update}")
     return install(f"{update} Or use builds, and a toolkit, for CUDA {dotted(host.driver_cuda)}.")
@@ -77,7 +79,7 @@ def _lacks_a_newer_function(fact: Unresolved) -> Verdict | None:
     if not name.is_driver:
         return None
     summary = f"The driver's {name.file} is older than {user_of(fact)} needs."
-    odds = Odds.USUAL if is_quoted(fact) else Odds.CERTAIN
+    odds = Odds.USUAL if fact.is_quoted else Odds.CERTAIN
     return cause.verdict(fact, summary, _fix(fact), odds, library=provider)
 
 
@@ -97,6 +99,7 @@ cause.root(
     API call is not supported in the installed CUDA driver
     Driver does not support the required nvenc API version
     NVML_ERROR_FUNCTION_NOT_FOUND
+    Possibly insufficient driver version
     """,
     statuses=(36,),
 )
@@ -133,5 +136,6 @@ cause.warning(
     driver (only supports|supports only|does not support) (up to)? cuda \d
     cuda (runtime|toolkit)? {VERSION} is (newer|higher) than {A} (cuda)? driver {MATTERS}
     """,
+    keywords=rf"driver {GPU_WORD} \bold|insufficient|up(date|grade)|newer|{REFUSED_WORD}",
     otherwise="driver-missing",
 )

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict
-from cudaward_doctor.facts import Basis, NotFound
+from cudaward_doctor.facts import NotFound
 from cudaward_doctor.fixes import search_path
 from cudaward_doctor.fixes.proposal import Proposal
 
@@ -51,12 +51,7 @@ def _in_a_log(fact: NotFound) -> Verdict | None:
     host, is_mac = fact.host, fact.name.format == "mach-o"
     is_launched = host.shows("sudo") or (is_mac and host.shows("protected"))
     is_shown = host.shows("variables-dropped") or (is_launched and host.shows("search-variable"))
-    if (
-        fact.search
-        or fact.basis is not Basis.QUOTED
-        or fact.name.is_driver
-        or not (is_mac or is_shown)
-    ):
+    if fact.search or not fact.is_quoted or fact.name.is_driver or not (is_mac or is_shown):
         return None
     summary = f"{host.variable} was dropped before the loader looked for {fact.name.file}."
     proposal = Proposal("variables", _ON_A_MAC if is_mac else _ON_LINUX)

@@ -1,7 +1,7 @@
 """A forked child used the CUDA that its parent had started."""
 
-from cudaward_doctor.cause import RUN, Cause, Check, Odds, shows
-from cudaward_doctor.facts import Observed
+from cudaward_doctor.cause import RUN, Cause, Check, Odds, says, shows
+from cudaward_doctor.facts import Observed, Weight
 from cudaward_doctor.fixes.proposal import Proposal, advise, setting
 
 
@@ -12,7 +12,9 @@ def _fix(fact: Observed) -> Proposal:
     )
     if "vllm" in fact.host.in_use:
         return setting(fact.host, text, {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"})
-    return advise(text)
+    return advise(text).adding(
+        "If nothing forks, reboot, and then update the driver." * (fact.weight is not Weight.ROOT)
+    )
 
 
 cause = Cause(
@@ -24,6 +26,8 @@ cause = Cause(
 )
 cause.when(Odds.RULED_OUT, "never-forks", "windows")
 cause.when(Odds.LIKELY, "forked")
+# Numba and PyCUDA have words of their own for a fork.
+cause.when(Odds.UNLIKELY, test=says("at driver init|cuInit results in"))
 cause.root(
     """
     Cannot re-initialize CUDA in forked subprocess

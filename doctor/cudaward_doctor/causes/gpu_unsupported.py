@@ -1,49 +1,40 @@
 """The build, the toolkit or the driver has no code for this GPU."""
 
 from cudaward_doctor import releases
-from cudaward_doctor.cause import Cause, Check, Odds, Verdict, framework_of
+from cudaward_doctor.cause import Cause, Check, Odds, Verdict, framework_of, says
 from cudaward_doctor.facts import BuiltFor, Fact, Observed
 from cudaward_doctor.fixes import builds, libraries
 from cudaward_doctor.fixes.proposal import Proposal, advise, install, setting
-from cudaward_doctor.installed.names import dotted, numbers
-from cudaward_doctor.prose import CUDA_SAYS, IS, MATTERS, OLD, A
+from cudaward_doctor.host import Host
+from cudaward_doctor.installed.names import Version, dotted, numbers
+from cudaward_doctor.prose import CUDA_SAYS, IS, MATTERS, OLD, REFUSED_WORD, A
+
+_PTXAS = "TRITON_PTXAS_PATH"
+_FIRST_WITH_CUDA_11 = {"torch": (1, 7), "tensorflow": (2, 4)}
 
 
 def _fix(fact: Fact, package: str | None = None) -> Proposal:
     host, gpu = fact.host, fact.host.capability
-    package, first = package or framework_of(fact), releases.first_release_for(gpu)
-    extension = next((x for x in host.in_use[-1:] if x and x != package and x != "torch"), None)
+    package = package or framework_of(fact) or ("torch" if host.version_of("torch") else None)
+    first = releases.first_release_for(gpu)
     if package == "torch" and not () < gpu < (5, 0) and not host.shows("jetson"):
         tag = builds.torch_tag(host)
-        text = f"Install a torch with code for this GPU: {tag} builds have it."
-        if not gpu:
-            text = (
-                "Install a torch with code for this GPU: cu128 for a new one, cu126 for a GTX 10 "
-                "or a V100."
-            )
-        proposal = builds.torch_build(host, tag, text)
-        rebuild = (
-            f"If the error is from {extension}'s own kernels, build that again with "
-            "TORCH_CUDA_ARCH_LIST set."
-        )
-        return proposal.adding(rebuild if extension else "")
+        which = f"{tag} builds have it" if gpu else "cu128 for a new one, cu126 for an old one"
+        text = f"Install a torch with code for this GPU: {which}."
+        if fact.is_quoted and not says("PyTorch")(fact):  # the kernel may be an extension's
+            text += " If torch itself runs, rebuild the extension with TORCH_CUDA_ARCH_LIST set."
+        return builds.torch_build(host, tag, text)
     what = package or "the package"
     if () < gpu < (7, 5):
-        cuda = next(
-            (each for each in releases.RELEASES if each.oldest_gpu <= gpu), releases.RELEASES[-1]
-        )
-        return install(
-            f"Install an older release of {what}, for CUDA {cuda} or earlier, or build it from "
-            f"source for compute capability {dotted(gpu)}."
-        )
-    if first:
-        return install(
-            f"Install a release of {what} for CUDA {dotted(first)} or later, or build it from "
-            f"source for compute capability {dotted(gpu)}."
-        )
+        cuda = next((x for x in releases.RELEASES if x.oldest_gpu <= gpu), releases.RELEASES[-1])
+        text = f"Install an older release of {what}, for CUDA {cuda} or earlier."
+    elif first:
+        text = f"Install a release of {what} for CUDA {dotted(first)} or later."
+    else:
+        text = f"Install a newer release of {what} for a new GPU, or an older one for an old GPU."
     return install(
-        f"Install a build of {what} that lists this GPU: a newer CUDA for a new GPU, an older "
-        "release for an old one. Or build it from source for this GPU's compute capability."
+        f"{text} Or build it from source, with {dotted(gpu) or 'the compute capability'} in its "
+        "list of architectures, such as CMAKE_CUDA_ARCHITECTURES or TORCH_CUDA_ARCH_LIST."
     )
 
 
@@ -58,12 +49,23 @@ cause = Cause(
 )
 
 
+def _first_release(host: Host) -> Version:
+    """Code for one capability runs on the later minors of its major."""
+    return releases.first_release_for((*host.capability[:1], 0))
+
+
 def _is_newer_than_its_cuda(fact: Observed) -> bool:
-    first = releases.first_release_for((*fact.host.capability[:1], 0))
-    return bool(fact.host.toolkits) and max(fact.host.toolkits)[:1] < first[:1]
+    host = fact.host
+    first = _first_release(host)
+    has_cuda_10 = any(() < numbers(host.version_of(x)) < y for x, y in _FIRST_WITH_CUDA_11.items())
+    if cuda := (10,) if has_cuda_10 else max(host.toolkits, default=()):
+        return cuda < first[: len(cuda)]
+    return host.capability >= (10, 0)  # builds without code for these are still common
 
 
 cause.when(Odds.LIKELY, test=_is_newer_than_its_cuda)
+# Triton's own ptxas writes code that an older driver cannot load.
+cause.when(Odds.UNLIKELY, test=says(r"Triton Error.*image is invalid"))
 
 
 @cause.rule(BuiltFor)
@@ -71,7 +73,7 @@ def _for_other_gpus(fact: BuiltFor) -> Verdict | None:
     host, framework, gpu = fact.host, fact.framework, fact.host.capability
     what = f"{framework.distribution} is built for" if framework else "The toolkit is"
     what += f" CUDA {dotted(fact.cuda)}"
-    first = releases.first_release_for((*gpu[:1], 0))  # code serves every later minor
+    first = _first_release(host)
     if () < gpu < releases.oldest_gpu_of(fact.cuda[0]):
         summary, odds = f"{what}, which has dropped compute capability {dotted(gpu)}.", Odds.CERTAIN
     elif gpu and fact.cuda < first[: len(fact.cuda)]:
@@ -88,25 +90,22 @@ def _newer_ptxas(fact: Observed) -> Proposal:
     capability = divmod(gpu[0], 10) if gpu else fact.host.capability
     first = dotted(releases.first_release_for(capability))
     is_torch = framework_of(fact) == "torch" or fact.host.version_of("torch")
-    if is_torch and "nvrtc" in " ".join(fact.evidence).lower():
+    if is_torch and says("nvrtc")(fact):
         return _fix(fact, "torch")
     if not capability:
-        return install("Use a newer toolkit for a new GPU, and an older one for an old GPU.")
+        return install(
+            "For a new GPU, upgrade the framework and the toolkit, or put an older architecture "
+            "with +PTX in TORCH_CUDA_ARCH_LIST. For an old GPU, use an older toolkit."
+        )
     if capability < (7, 5):
         return advise(
             f"This toolkit has dropped compute capability {dotted(capability)}. Take it out of the "
             "build's list of architectures, or use an older toolkit if it is your GPU's."
         )
     if "triton" in fact.host.in_use:
-        text = (
-            f"Upgrade torch and Triton, or set TRITON_PTXAS_PATH to the ptxas of CUDA {first} or "
-            "later."
-        )
-        return setting(
-            fact.host,
-            text,
-            {"TRITON_PTXAS_PATH": "/usr/local/cuda/bin/ptxas"} if fact.host.shows("linux") else {},
-        )
+        text = f"Upgrade torch and Triton, or name a ptxas of CUDA {first} or later in {_PTXAS}."
+        change = {_PTXAS: "/usr/local/cuda/bin/ptxas"} if fact.host.shows("linux") else {}
+        return setting(fact.host, text, change)
     return install(
         f"Use the compiler of CUDA {first} or later: install that toolkit and put it first on "
         "PATH, or upgrade the package that brings its own. Or build for an older architecture, "
@@ -125,6 +124,8 @@ cause.root(
     no kernel image is available for execution
     CUDA_ERROR_NO_<BINARY_FOR_GPU|KERNEL_IMAGE_FOR_DEVICE>
     is not compatible with the current PyTorch installation
+    The current PyTorch install supports CUDA capabilities
+    If you want to use the ...GPU with PyTorch, please check the instructions
     no longer supports this GPU because it is too old
     <minimum required Cuda capability|minimum cuda capability supported by this library> is
     Ignoring <visible |>gpu device ... Cuda compute capability
@@ -137,6 +138,13 @@ cause.root(
     Mismatched GPU Architecture
     The GPU architecture in your current machine is ... not compatible
     no binary for GPU
+    has no device code compatible with CUDA arch
+    is not supported by this TensorRT release
+    which requires CUDA_VERSION >= {n} ...but your PyTorch was compiled with
+    Cannot select: intrinsic %llvm.nvvm
+    is not compatible with devices with SM
+    OpenEncodeSessionEx failed: unsupported device
+    nvenc @ ~] No <NVENC |>capable devices found
     """,
     statuses=(48, 209),
 )
@@ -182,10 +190,26 @@ cause.error(
     otherwise="driver-too-old version-mismatch",
 )
 cause.warning(
-    "(11) : invalid argument at ~THCGeneral\nTHCGeneral.cpp line={n} error=11",
-    "This torch is for CUDA 9, and the GPU needs 10 or later.",
+    """
+    (11) : invalid argument at ~THCGeneral
+    THCGeneral.cpp line={n} error=11
+    cublas runtime error : the GPU program failed to execute
+    cuFFT error: CUFFT_INTERNAL_ERROR
+    """,
+    "This torch is for an older CUDA than the GPU needs.",
     is_guess=True,
     package="torch",
+)
+cause.warning(
+    """
+    Faiss assertion 'err == CUBLAS_STATUS_SUCCESS' failed
+    cuLaunchKernel(...failed with 'CUDA_ERROR_INVALID_HANDLE
+    cuBLAS <failed with status CUBLAS_STATUS_NOT_SUPPORTED|API failed with status 15>
+    cublasLt ran into an error
+    Error <named symbol not found|no kernel image> at line
+    """,
+    "A plain kernel would not run, as when the build has none for this GPU.",
+    otherwise="version-mismatch out-of-memory",
 )
 cause.warning(
     "not built with CUDA kernel binaries compatible with compute capability",
@@ -195,22 +219,35 @@ cause.warning(
 )
 _ARCH = r"((cuda|compute|gpu) (compute )?(capabilit(y|ies)|arch(itecture)?)|sm \d\d)"
 cause.warning(
-    "only supported on GPUs with compute capability of at least",
+    """
+    only supported on GPUs with compute capability of at least
+    target device or backend do not support efficient
+    not supported in this architecture. The supported fp8
+    out of resource: shared memory, Required
+    <No available kernel. Aborting execution|cutlassF: no kernel found to launch>
+    error: identifier "__h<fma2|add2|mul2>" is undefined
+    no instance of overloaded function "atomicAdd" matches
+    """,
     prose=rf"""
     (requires?|needs?) [a-z]{{0,30}}? {_ARCH} [a-z(]{{0,12}} [>=]* [\d(+] {MATTERS}
     (requires?|needs?) (at least)? (sm \d\d|[\d.]+ (compute)? capability) {MATTERS}
     (requires?|only supports?) {A} (volta|turing|ampere|hopper) {MATTERS}
     {_ARCH} [^:]{{0,30}}? ({OLD}|{IS} (not|no longer) supported|is required) {MATTERS}
-    (unsupported|no supported|not supported (on|for)|does not support) {A} {_ARCH} {MATTERS}
+    (unsupported|not supported (on|for)|does not support) {A} {_ARCH} {MATTERS}
     (gpu|cuda device|graphics card) {IS} (too old|not supported by|no longer supported)
     (gpu|cuda device) does not support (bf(loat)?16|fp(8|16)) {MATTERS}
     expected is sm \d\d|minimum capability : \d|gpu has capability [\d(,)]+ too old
     {CUDA_SAYS} (named symbol not found|invalid device symbol|operation not supported)
     """,
+    keywords=rf"\bgpus?\b|capabilit|sm_?\d\d|graphics.card|geforce|rtx {REFUSED_WORD}",
     summary="This feature of the package needs another GPU than this one.",
-    fix="Turn the feature off, as by using float16 for bfloat16 or a plain attention kernel. Or "
+    fix="Turn the feature off, as by using a wider or plainer type or attention kernel. Or "
     "use a release of the package that supports this GPU, or a GPU that it lists.",
     otherwise="driver-too-old",
+)
+cause.symptom(
+    keywords=r"cuda|cublas|cudnn|cutlass|kernel error|fail",
+    only_if=lambda fact: fact.host.capability and _is_newer_than_its_cuda(fact),
 )
 cause.state(
     "cudnn-unsupported",

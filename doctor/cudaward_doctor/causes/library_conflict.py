@@ -114,7 +114,7 @@ cause.root(
 cause.error(
     "nvidia-container-cli: mount error: file creation failed: ...: file exists",
     "The image holds driver files of its own, where the host's must be mounted.",
-    "Build the image with no NVIDIA driver package in it.",
+    "Build the image with no NVIDIA driver package in it. On a Jetson, use an l4t image.",
     otherwise="driver-mismatch",
 )
 cause.when(

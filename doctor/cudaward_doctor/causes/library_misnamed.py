@@ -47,9 +47,12 @@ def _under_another_name(fact: NotFound) -> Verdict | None:
     if name.version or name.format != "elf" or not catalog.is_of_cuda(name.file):
         return None
     summary = f"The program asks for {name.file}, which is installed only with a version."
-    text = f"Add a link named {name.file} beside the file that `ldconfig -p` lists."
+    text = (
+        f"Add a link named {name.file} beside the file that `ldconfig -p` lists, and put its "
+        "folder on LIBRARY_PATH for a linker."
+    )
     if name.stem == "cuda":
-        text += " To link a program, LIBRARY_PATH=/usr/local/cuda/lib64/stubs is enough."
+        text += " The toolkit's lib64/stubs serves that too. If it lists none, install the driver."
     is_usual = name.is_driver and not host.shows("wsl", "no-driver")
     odds = Odds.LIKELY if is_usual else Odds.POSSIBLE
     return cause.verdict(fact, summary, Proposal("link", text), odds)

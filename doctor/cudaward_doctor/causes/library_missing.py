@@ -3,46 +3,32 @@
 import re
 from dataclasses import replace
 
-from cudaward_doctor.cause import (
-    FRAMEWORKS,
-    Cause,
-    Check,
-    Odds,
-    Verdict,
-    framework_of,
-    replay,
-    shows,
-    where,
-)
+from cudaward_doctor.cause import Cause, Check, Odds, Verdict, framework_of, replay, shows, where
 from cudaward_doctor.causes._files import asker_of, installation
 from cudaward_doctor.facts import NotFound, Observed
 from cudaward_doctor.fixes import builds, libraries
 from cudaward_doctor.fixes.proposal import Proposal, install, pip
+from cudaward_doctor.host import Host
 from cudaward_doctor.installed import catalog, names
 from cudaward_doctor.installed.frameworks import is_of_gpu_stack, package_of_module
 from cudaward_doctor.installed.names import dotted
 from cudaward_doctor.installed.search import Miss
+from cudaward_doctor.prose import MISSING_WORD
+
+_FIND_WHEELS = ("torch", "jax", "jaxlib", "onnxruntime", "bitsandbytes")
+_ON_THE_INDEX = (
+    *("torch", "torchvision", "torchaudio", "numba", "pycuda", "xgboost", "numpy", "xformers"),
+    *("bitsandbytes", "tensorrt", "deepspeed", "vllm", "ctranslate2", "triton"),
+)
+_WITH_A_GPU_BUILD = ("tensorflow", "jax", "cupy", "onnxruntime")
+_KNOWN_BY_NAME = ("flash_attn", "faiss", "mmcv", "mxnet", "paddle", "theano", "skcuda", "cntk")
 
 
 def _usual_fix(fact: Observed) -> Proposal:
     package, host = framework_of(fact), fact.host
     if fact.library and (proposal := libraries.provide(host, fact.library)):
         return proposal
-    if package == "tensorflow" and host.system == "linux":
-        return pip("Install TensorFlow's own CUDA libraries.", "tensorflow[and-cuda]")
-    if package == "onnxruntime" and "tensorrt" in " ".join(fact.evidence).lower():
-        return install(
-            "Install the TensorRT that this onnxruntime-gpu is for, and put it on "
-            f"{host.variable}. "
-            "Or ask only for CUDAExecutionProvider."
-        )
-    if package == "onnxruntime":
-        text = "Install the CUDA and the cuDNN that this onnxruntime-gpu is for. From 1.21, the "
-        text += "command brings them, and `onnxruntime.preload_dlls()` loads them."
-        return pip(text, "onnxruntime-gpu[cuda,cudnn]")
-    if package == "bitsandbytes":
-        return pip("Upgrade bitsandbytes, which then uses torch's CUDA.", "--upgrade", package)
-    return install(
+    return (package != "torch" and builds.own_libraries(host, package)) or install(
         f"Install the CUDA toolkit and the cuDNN that {package or 'the package'} was built for, "
         f"and put their libraries' folder on {host.variable}."
     )
@@ -67,12 +53,12 @@ def _nowhere(fact: NotFound) -> Verdict | None:
         f"Add the folder that has {name.file} to {host.variable}, or install its package."
     ).adding(f"If it should have come with {asker}, reinstall that." if asker else "")
     if fact.search is None:
-        if catalog.release_of(name) and asker:
-            proposal = proposal.adding(f"Or install a build of {asker} for the CUDA that you have.")
-        if host.variable not in proposal.text and catalog.release_of(name) and not proposal.install:
-            proposal = proposal.adding(
-                f"If it is there already, put its folder on {host.variable}."
-            )
+        if catalog.component_of(name):
+            other = f"Or use a build of {asker or 'the program'} for the CUDA that you have."
+            proposal = proposal.adding(other * bool(name.version))
+            proposal = proposal.after(_unless_on_disk(fact.host) * (asker not in _FIND_WHEELS))
+        elif name.version and not catalog.system_package_of(name):
+            proposal = proposal.adding("If you have another version, build the program for that.")
         summary = f"{name.file} is not installed."
         return cause.verdict(fact, summary, proposal, Odds.USUAL)
     summary = f"{name.file} is not in any of the usual places."
@@ -83,14 +69,25 @@ def _nowhere(fact: NotFound) -> Verdict | None:
     return cause.verdict(fact, summary, proposal)
 
 
+def _unless_on_disk(host: Host) -> str:
+    """A log cannot show that no copy exists, and a copy spares a large download."""
+    usual = {"linux": "/usr/local/cuda/lib64", "macos": "/usr/local/cuda/lib"}
+    folder = usual.get(host.system, "the toolkit's bin folder")
+    return f"If it is on disk, as in {folder}, add its folder to {host.variable}. If not:"
+
+
 def _some_dll(fact: Observed) -> Proposal:
-    if "onnxruntime_providers" in " ".join(fact.evidence):
-        return _usual_fix(fact)
-    if framework_of(fact) == "torch":
-        return libraries.VISUAL_CPP.adding("If this is torch 2.4.0, which needs more, upgrade it.")
-    if framework_of(fact) in ("pycuda", "cupy", "llama-cpp-python"):
-        text = "Install the CUDA toolkit that the package was built for. Then, since Python 3.8 "
-        return install(text + "ignores PATH, call os.add_dll_directory on its bin folder first.")
+    package = framework_of(fact)
+    if package == "onnxruntime" and "DLL load failed" not in " ".join(fact.evidence):
+        return _usual_fix(fact)  # its core has loaded, so the C++ runtime is there
+    if package == "torch":
+        text = "Then upgrade torch if it is 2.3.0 or 2.4.0, which lack DLLs, or else reinstall it."
+        return libraries.VISUAL_CPP.adding(text)
+    if package in ("pycuda", "cupy", "llama-cpp-python", "mxnet", "dgl", "tensorrt"):
+        return install(
+            f"Install the CUDA toolkit and the cuDNN that {package} was built for, and put their "
+            "bin folder on PATH. Python 3.8 and later need os.add_dll_directory on it too."
+        )
     return libraries.VISUAL_CPP.adding(
         "That is the usual one. If the package is a GPU build, it also needs the DLLs of its own "
         "CUDA and cuDNN releases, which Python 3.8 and later find through os.add_dll_directory."
@@ -109,18 +106,14 @@ def _python_headers(fact: Observed) -> Proposal:
     if fact.host.shows("windows"):
         return install("Copy `include` and `libs` from a full Python of the same version.")
     python = f"python{dotted(fact.host.python) or 3}"
-    line = (
-        f"dnf install {python}-devel"
-        if fact.host.shows("fedora")
-        else f"apt-get install {python}-dev"
-    )
-    return install("Install them.", f"sudo {line}")
+    manager, suffix = ("dnf", "devel") if fact.host.shows("fedora") else ("apt-get", "dev")
+    return install("Install Python's headers.", f"sudo {manager} install {python}-{suffix}")
 
 
 def _module(fact: Observed) -> Proposal:
     # Anyone may publish a package under a module's name, so only known ones are named.
     text = "Install its package, whose name may differ, or use the interpreter that has it."
-    module, host = fact.fields["module"], fact.host
+    module, host = fact.fields.get("module") or fact.fields.get("word", "triton"), fact.host
     for user in (host.packages[each] for each in reversed(host.in_use) if each in host.packages):
         for wanted in user.requirements:
             if wanted.name == package_of_module(module) != "torch" and not wanted.url:
@@ -128,11 +121,21 @@ def _module(fact: Observed) -> Proposal:
                 return pip(f"Install {wanted.name}, which {user} requires.", requirement)
     if module == "torch" and fact.host.shows("windows"):  # the default index has no CUDA build
         return replace(builds.gpu_build(fact.host, module), text=text)
-    if module in ("torch", "torchvision", "torchaudio", "numba", "pycuda", "xgboost", "numpy"):
+    if module == "triton" and host.shows("windows"):
+        return pip(text, "triton-windows")
+    if module == "flash_attn" and host.shows("linux"):
+        return pip(text, "--no-build-isolation", "flash-attn")
+    if module in _ON_THE_INDEX:
         return pip(text, module)
-    if module in ("tensorflow", "jax", "cupy", "onnxruntime") and fact.host.system == "linux":
+    if module in _WITH_A_GPU_BUILD and fact.host.system == "linux":
         return replace(builds.gpu_build(fact.host, module), text=text, uninstall=())
     return install(text)
+
+
+def _is_a_gpu_package(fact: Observed) -> bool:
+    module = fact.fields["word"]
+    is_known = module.lower() in (*_ON_THE_INDEX, *_WITH_A_GPU_BUILD, *_KNOWN_BY_NAME)
+    return is_known and module != "numpy" and not fact.host.disk
 
 
 _OR_ELSEWHERE = "library-off-path version-mismatch"
@@ -146,6 +149,9 @@ cause.warning(
     .dll~error <code|code:|code is|> 126
     <exit code -1073741515|0xC0000135>
     Visual C++ Redistributable is not installed
+    .dll: Can't find dependent libraries
+    Library (xgboost.dll) could not be loaded
+    cannot import name ~ from 'onnxruntime.capi._pybind_state
     """,
     "A DLL that the module needs was not found, and Windows does not say which.",
     _some_dll,
@@ -176,23 +182,32 @@ cause.symptom(
     ExecutionProvider_Cuda: Failed to load shared library
     GpuArrayException: <Error loading library|Could not load>
     <SUBLIBRARY_UNAVAILABLE|PREREQUISITE_MISSING>
+    Failed to load the native TensorFlow runtime
+    No supported GPU compute capabilities found. Please check your cudatoolkit
+    could not find an appropriate CUDA runtime to use
+    There is no registered Platform called CUDA
+    pygpu was configured but could not be imported
     """,
     "A CUDA library would not load, and the message does not say which.",
+    keywords=rf"""
+    cuda|cudnn|cublas|nccl|nvrtc|tensorrt|gpu librar|\.so\b|\.dll|dylib|runtime\b {MISSING_WORD}
+    cudnn|cublas|nccl|nvrtc|nvtoolsext not\savailable|{MISSING_WORD}
+    """,
     otherwise=_OR_ELSEWHERE,
 )
 cause.error(
     """
     <CUDA binary|library version|Library> not found<:| at> ...libbitsandbytes_cuda
     Could not find the bitsandbytes CUDA binary at
+    bitsandbytes ~ requires the latest version of bitsandbytes
     """,
     "This bitsandbytes has no library for the CUDA that torch was built for.",
     package="bitsandbytes",
 )
 cause.root(
     """
-    catastrophic error: cannot open source file <vector_types|cuda_fp16|cuda_bf16|cuda_runtime>
-    catastrophic error: <cannot open|could not open> source file <crt/|nv/target|cuda/std|mma.h>
-    catastrophic error: could not open source file <vector_types|cuda_fp16|cuda_bf16|cuda_runtime>
+    catastrophic error: <cannot|could not> open source file <vector_types|crt/|nv/target|mma.h>
+    catastrophic error: <cannot|could not> open source file cuda<_fp16|_bf16|_runtime|/std>
     Failed to <auto-detect CUDA root directory|find CUDA headers>
     """,
     "NVRTC cannot find the CUDA runtime's headers.",
@@ -204,6 +219,41 @@ cause.error(
     _python_headers,
     only_if=lambda fact: any(map(is_of_gpu_stack, fact.host.in_use)),
 )
+cause.symptom(
+    "CalledProcessError: Command '['~<gcc|cc>', '/tmp/......-lcuda",
+    "Triton could not compile its launcher, which needs Python's headers and libcuda.so.",
+    lambda fact: _python_headers(fact).adding(
+        "If the compiler's output above says `cannot find -lcuda`, link libcuda.so to libcuda.so.1."
+    ),
+    otherwise="library-misnamed compiler-unsupported",
+)
+cause.error(
+    """
+    <fatal error:|Cannot open include file:> <cudnn|cudnn_version|nccl|NvInfer|cutensor>.h
+    Could NOT find <CUDNN|NCCL|TensorRT> (missing
+    """,
+    "The build needs the headers of a library that is not part of the CUDA toolkit.",
+    install(
+        "Install that library with its headers, as NVIDIA's -dev packages and archives have it. "
+        "Then name its folder to the build, or put it on CPATH and LIBRARY_PATH."
+    ),
+    otherwise="library-off-path",
+    only_if=shows(unless=("did-without",)),
+)
+cause.error(
+    "No CUDA toolset found",
+    "Visual Studio lacks the toolkit's integration.",
+    "Install the CUDA toolkit after Visual Studio, or copy the files in its MSBuildExtensions "
+    "folder, under extras, to Visual Studio's BuildCustomizations folder.",
+)
+cause.ending(
+    "0xC0000409\n<code|status> <-1073740791|3221226505>",
+    "A library ended the process, as cuDNN does when it lacks a part or zlibwapi.dll.",
+    "Put the bin folder of the cuDNN that the package is for on PATH, with a 64-bit zlibwapi.dll "
+    "for cuDNN 8. Run it from a terminal, which shows the name.",
+    otherwise="library-off-path crash",
+    only_if=shows(unless=("debugger",)),
+)
 cause.error(
     "Ninja is required to load C++ extensions",
     "torch compiles extensions with ninja, which is not on PATH.",
@@ -212,7 +262,7 @@ cause.error(
 cause.error(
     "Cannot find a working triton installation",
     "torch.compile needs Triton for a GPU, and it is not installed.",
-    lambda fact: pip("Install it.", "triton-windows" if fact.host.shows("windows") else "triton"),
+    _module,
 )
 cause.error(
     "DsoLoader::GetCudnnDsoHandle",
@@ -255,9 +305,18 @@ cause.state(
 )
 cause.state("no-module", "The Python module {module} is not installed for {python}.", _module)
 cause.warning(
-    "ModuleNotFoundError: No module named {word}",
+    """
+    <Error:|).> No module named {word}
+    were not found in your environment: {word}. Run
+    <Cannot use GPU,|the package> {word} <is not|seems to be not> installed
+    """,
     "The Python module {word} is not installed for the interpreter that ran.",
-    lambda fact: _module(replace(fact, fields={"module": fact.fields["word"]})),
+    _module,
     otherwise="broken-install",
-    only_if=lambda fact: fact.fields["word"] in FRAMEWORKS and not fact.host.disk,
+    only_if=_is_a_gpu_package,
+)
+cause.error(
+    "<pip-build-env|Getting requirements to build>......No module named 'torch'",
+    "pip builds the package in an environment of its own, which has no torch.",
+    "Install torch first, and then the package with pip's --no-build-isolation.",
 )

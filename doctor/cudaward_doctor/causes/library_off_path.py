@@ -15,7 +15,7 @@ from cudaward_doctor.installed.names import numbers
 from cudaward_doctor.installed.places import OVERRIDE, glob
 from cudaward_doctor.installed.search import Miss
 from cudaward_doctor.installed.surroundings import read_text
-from cudaward_doctor.prose import ABSENT, CANNOT, FIND, IS, A
+from cudaward_doctor.prose import ABSENT, CANNOT, FIND, IS, MISSING_WORD, A
 
 cause = Cause(
     "library-off-path",
@@ -107,21 +107,32 @@ def _configured_folders(root: Path) -> list[str]:
 
 def _toolkit(fact: Observed) -> Proposal:
     text = (
-        "A compiler and headers are needed, which the driver and torch's wheels lack. Install the "
-        "CUDA toolkit in the major release that the framework was built for"
+        "A compiler and headers are needed, which the driver and torch's wheels lack. If there is "
+        "no toolkit, install one in the major release that the framework was built for"
     )
     if fact.host.shows("windows"):
-        return install(f"{text}, and set CUDA_PATH to its folder.")
-    text += " (in a container, use a `devel` image). Then set CUDA_HOME, and put its bin on PATH."
+        return install(f"{text}. Set CUDA_PATH and CUDA_HOME to it, and put its bin on PATH.")
+    text += (
+        ": NVIDIA's, conda's cuda-toolkit, or in a container a `devel` image. Set CUDA_HOME to its "
+        "folder, put its bin on PATH, and clear what the build has cached."
+    )
     exports = "export CUDA_HOME=/usr/local/cuda", 'export PATH="$CUDA_HOME/bin:$PATH"'
     return Proposal("variables", text, exports)
 
 
 _TOOLKIT = (
     "(nvcc|ptxas|cicc|cuda (toolkit|toolset|compiler|sdk|headers|home|path|root|installation)"
-    r"|cuda(runtime(api)?|fp16)?\.h) (\.exe|binary|compiler|executable|directory)?"
+    r"|(cuda(runtime(api)?|fp16)?|cublas(v2|lt)|cusparse|cusolverdn|curand(kernel)?|cufft)\.h"
+    r"|thrust/\w+\.h|cuda toolkit root dir) (\.exe|binary|compiler|executable|directory)?"
 )
 cause.warning(
+    """
+    Failed to detect a default CUDA architecture
+    The CUDA compiler identification is unknown...CMake Error
+    Specify CUDA_TOOLKIT_ROOT_DIR
+    Your CUDA environment is invalid
+    cannot find -l<cudart|cudadevrt|curand|cublas|cufft|cusparse|cusolver|nvrtc>
+    """,
     prose=rf"""
     {_TOOLKIT} ({ABSENT}|is not recognized as|(environment variable)? is not set|does not exi)
     ({CANNOT} ({FIND}|invoke|launch)|error invoking) {A} (suitable version of)? {_TOOLKIT}
@@ -129,6 +140,7 @@ cause.warning(
     no (cmake)? {_TOOLKIT} (({IS}|could be) found|in \()
     (no such file or directory|cannot open (source|include) file) [\w/.:-]{{0,60}}? {_TOOLKIT}
     """,
+    keywords=rf"nvcc|ptxas|cuda.?(home|path|root|toolkit)|\bcu\w+\.lib error|not {MISSING_WORD}",
     summary="The CUDA toolkit was not found.",
     fix=_toolkit,
     otherwise="library-missing",

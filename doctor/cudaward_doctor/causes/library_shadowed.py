@@ -1,10 +1,11 @@
 """A wrong copy of a library wins, or the versions of its parts are mixed."""
 
 import os
+import re
 from dataclasses import replace
 
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, replay, sign_of, where
-from cudaward_doctor.causes._files import is_quoted, provider_of, user_of
+from cudaward_doctor.causes._files import provider_of, user_of
 from cudaward_doctor.facts import Fact, Observed, Shadowed, Unresolved
 from cudaward_doctor.fixes import libraries, search_path
 from cudaward_doctor.fixes.proposal import Proposal
@@ -42,7 +43,7 @@ def _hides_a_better_copy(fact: Shadowed) -> Verdict:
 def _in_a_log(fact: Unresolved) -> Verdict | None:
     provider, user = provider_of(fact), fact.user or ""
     name = names.parse(provider or "")
-    if not is_quoted(fact) or name.is_driver or names.GLIBC.fullmatch(name.file):
+    if not fact.is_quoted or name.is_driver or names.GLIBC.fullmatch(name.file):
         return None
     summary = (
         f"{user_of(fact)} needs what the loaded {name.file or 'library'} lacks, so a copy from "
@@ -50,32 +51,35 @@ def _in_a_log(fact: Unresolved) -> Verdict | None:
     )
     proposal = _clear(fact, provider)
     if (component := catalog.component_of(name)) and fact.host.package_of(user):
+        majors = catalog.wheel_releases(name) or (12, 13)
         wheel = catalog.requirement_for(
-            replace(name, version=()), libraries.cuda_major(fact.host, (12, 13))
+            replace(name, version=()), libraries.cuda_major(fact.host, majors)
         )
+        conda = f" (in conda, {component.conda})" * fact.host.shows("conda")
         proposal = proposal.adding(
-            f"If it is not, the wheel of {component.title} is too old or overwritten: reinstall "
-            f"{wheel} with --force-reinstall, in the version that the package requires."
+            f"If it is not, the installed {component.title} is too old or overwritten: reinstall "
+            f"{wheel}{conda} with --force-reinstall, in the version that the package requires."
         )
     is_foreign = bool(fact.library) and not fact.host.package_of(fact.library)
-    is_by_the_system = user.startswith(("/System/", "/usr/lib/lib"))
+    is_by_the_system = re.match(r"/System/|(/usr)?/lib(64|/\w+-linux-gnu)?/lib", user)
     odds = Odds.USUAL if component or is_foreign or is_by_the_system else Odds.UNLIKELY
     return cause.verdict(fact, summary, proposal, odds, library=provider)
 
 
 @cause.rule(Observed)
 def _another_driver(fact: Observed) -> Verdict | None:
-    """Where one framework has the GPU, another that sees none has loaded another libcuda."""
+    """Where one program has the GPU, another that sees none has loaded another libcuda."""
     host = fact.host
-    if 100 not in sign_of(fact).statuses or not host.shows("gpu-works") or host.shows("hidden"):
+    is_seen = host.shows("gpu-works") or (host.shows("wsl") and host.shows("smi-works"))
+    if 100 not in sign_of(fact).statuses or not is_seen or host.shows("hidden"):
         return None
-    summary = "Another framework sees the GPU, so this one has loaded a wrong copy of libcuda."
+    summary = "Another program sees the GPU, so this one has loaded a wrong copy of libcuda."
     text = (
         "Remove the other libcuda, or put the driver's folder first on LD_LIBRARY_PATH. In WSL "
         "that is /usr/lib/wsl/lib, and a Linux driver package brings the wrong copy. Numba also "
         "takes the file's path in NUMBA_CUDA_DRIVER."
     )
-    proposal, evidence = Proposal("variables", text), host.evidence("gpu-works")
+    proposal, evidence = Proposal("variables", text), host.evidence("gpu-works", "smi-works")
     return cause.verdict(fact, summary, proposal, Odds.LIKELY, evidence, library="libcuda.so.1")
 
 
@@ -91,10 +95,22 @@ cause.root(
 cause.symptom(
     """
     <GET|FIND> was unable to find an engine to execute this computation
-    CUBLAS_STATUS_<INVALID_VALUE|NOT_SUPPORTED> when calling cublas~gemm
+    CUBLAS_STATUS_<INVALID_VALUE|NOT_SUPPORTED> when calling cublas~<gemm|Matmul>
+    CUDNN_<BACKEND_API_FAILED|STATUS_NOT_SUPPORTED_SUBLIBRARY>
+    No execution plans support the graph
     """,
     "cuDNN or cuBLAS refused an ordinary call, as one from another release than torch's does.",
+    lambda fact: _clear(fact).adding(
+        "If it is not, upgrade the framework, and free the GPU's memory."
+    ),
     otherwise="out-of-memory gpu-unsupported",
+)
+cause.error(
+    "driver missing function: cu",
+    "The file that was loaded as the driver is another library, or a very old driver.",
+    "Unset NUMBA_CUDA_DRIVER and NUMBAPRO_CUDA_DRIVER, or point them at libcuda or nvcuda.dll. "
+    "If they are not set, update the driver.",
+    otherwise="driver-too-old",
 )
 for _name in ("cuBLAS", "cuDNN", "cuFFT", "cuPTI", "cuSOLVER", "cuSPARSE"):
     cause.error(

@@ -68,7 +68,7 @@ cause.error(
     {lib}: cannot <restore segment prot|change memory protections|make segment writable>
     """,
     "The loader could not map {lib}: a noexec mount or a security policy forbids it.",
-    _MOVE,
+    f"{_MOVE} If it is on none, allow the job more memory, or raise `ulimit -v`.",
     name="unmappable",
     otherwise="out-of-memory",
 )

@@ -32,6 +32,7 @@ cause.error(
     No CUDA GPUs are available
     No visible GPU devices
     no NVIDIA GPU device is present
+    No devices found. Waiting indefinitely
     NVRM: No NVIDIA <GPU|graphics adapter> found
     """,
     name="no-device",
@@ -39,14 +40,13 @@ cause.error(
     otherwise="device-hidden driver-not-ready",
 )
 cause.error(
-    "WSL environment detected but no adapters were found",
+    "WSL environment detected but no adapters were found\nCore Nvidia component ~ not found in",
     "Windows passes no GPU into WSL.",
-    "Install NVIDIA's current driver in Windows, and none inside WSL. Then run `wsl --update` and "
-    "`wsl --shutdown`. On a machine with no NVIDIA GPU, leave out `--gpus`.",
+    f"{driver.IN_WSL} On a machine with no NVIDIA GPU, leave out `--gpus`.",
     otherwise="driver-missing",
 )
 cause.error(
-    "nodes are available: ...Insufficient nvidia.com/gpu",
+    "nodes are available: ...Insufficient nvidia.com/gpu\nunhealthy devices nvidia.com/gpu",
     "No node of the cluster offers a free GPU.",
     advise(
         "If the nodes list no nvidia.com/gpu, run NVIDIA's device plugin on them, with the NVIDIA "

@@ -12,7 +12,7 @@ _ON_THE_GPU = advise(
     "batch or model, and no preallocation (TF_FORCE_GPU_ALLOW_GROWTH=true, "
     "XLA_PYTHON_CLIENT_PREALLOCATE=false)."
 )
-_MORE = "Allow the job more memory, or start fewer processes."
+_MORE = "Allow the job more memory, or start fewer processes (for a build, set MAX_JOBS)."
 cause = Cause(
     "out-of-memory",
     "Memory ran out.",
@@ -66,6 +66,7 @@ cause.error(
     NVRTC_ERROR_OUT_OF_MEMORY
     <GPU|bad_alloc:> out of memory
     OOM when allocating tensor
+    OutOfMemoryError: Allocation on device
     Dst tensor is not initialized
     RESOURCE_EXHAUSTED: Out of memory
     Out of memory allocating ... bytes (allocated so far
@@ -75,15 +76,11 @@ cause.error(
     "The GPU has too little free memory.",
     _ON_THE_GPU,
     statuses=(2,),
-)
-cause.warning(
     prose=rf"""
     (out of|not enough|insufficient) (free)? ((gpu|cuda|video) memory|vram) {MATTERS}
     {CANNOT} allocate [\w.]{{0,30}} (gpu|cuda) memory|{CUDA_SAYS} out of memory
     free memory on device .{{0,40}} on startup is less|no available memory for the cache blocks
     """,
-    summary="The GPU has too little free memory.",
-    fix=_ON_THE_GPU,
 )
 cause.root(
     """
@@ -103,7 +100,7 @@ cause.error(
     only_if=shows("relevant"),
 )
 cause.symptom(
-    "^Killed$\n<exit code|exited with code> 137",
+    "^Killed$\n<exit code|exited with code> 137\nKilled signal terminated program cc1plus",
     "The process got SIGKILL, which the kernel sends when the machine's memory runs out.",
     _MORE,
     otherwise="crash",
@@ -131,11 +128,16 @@ cause.symptom(
     Blas <GEMM|SGEMM|xGEMM> launch failed
     <CUBLAS|CUDNN|CUSOLVER|CUSPARSE>_STATUS_NOT_INITIALIZED
     <CUSOLVER_STATUS|cuSolver|CUFFT|CUDNN_STATUS>_INTERNAL_ERROR
+    using StreamExecutor without BLAS support
+    <No algorithm worked!|cuDNN launch failure|Fail to find the dnn implementation>
     <cusolverDnCreate(~)|cublasCreate(~)|cudaMalloc> failed
     <failed to create cublas handle|Create cublas handle failed>
     Unable to find a valid cuDNN algorithm to run convolution
     """,
     "CUDA, cuDNN or cuBLAS could not start. Most often the GPU's memory is already taken.",
-    _ON_THE_GPU,
+    _ON_THE_GPU.adding(
+        "If memory is free, the library is not the framework's own release: take other toolkits "
+        "off the search path, and install a current build with its CUDA and cuDNN."
+    ),
     otherwise="version-mismatch driver-too-old gpu-unsupported",
 )

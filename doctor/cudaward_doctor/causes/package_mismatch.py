@@ -5,16 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, caller_of
-from cudaward_doctor.causes._files import extension_of, has_near_miss, is_quoted
+from cudaward_doctor.causes._files import extension_of, has_near_miss
 from cudaward_doctor.facts import Fact, NotFound, Observed, Unmet, Unresolved
 from cudaward_doctor.fixes import packages
-from cudaward_doctor.fixes.proposal import install, pip
+from cudaward_doctor.fixes.proposal import Proposal, install, pip
 from cudaward_doctor.host import Host
 from cudaward_doctor.installed.frameworks import is_of_gpu_stack, package_of_module
+from cudaward_doctor.prose import REFUSED_WORD
 
 # The start of a symbol, and the package that defines it.
 _BASES = (
-    (r"Z\w{0,4}(3c10|2at|5torch|6caffe2)|TH|torch_|aoti_torch", "torch"),
+    (r"Z\w{0,4}(3c10|2at|5torch|6caffe2)|TH|torch_|aoti_torch|\?.*@(c10|at|torch)@@", "torch"),
     (r"Z\w{0,4}(10tensorflow|3tsl|4absl)", "tensorflow"),
     (r"iJIT", "mkl"),
 )
@@ -43,6 +44,7 @@ cause = Cause(
     Check("python -m pip check", "names the two packages, or they come from different indexes"),
     overrides=("symbol-missing", "library-missing"),
 )
+cause.when(Odds.POSSIBLE, test=lambda fact: extension_of(fact) == "dgl")  # it links to CUDA itself
 cause.when(Odds.LIKELY, test=extension_of)
 cause.when(Odds.RULED_OUT, test=lambda fact: True)
 
@@ -79,7 +81,7 @@ def _built_against_another(fact: Unresolved) -> Verdict | None:
         summary = f"{host.named(base)} is older than {host.named(package or '')} needs."
         proposal = pip(f"Upgrade {base}.", "--upgrade", "--no-deps", base)
         return cause.verdict(fact, summary, proposal, subject=base)
-    odds = Odds.CERTAIN if by_name or not is_quoted(fact) else Odds.LIKELY
+    odds = Odds.CERTAIN if by_name or not fact.is_quoted else Odds.LIKELY
     verdict = _pair(fact, package, base, specifier, odds)
     if not base.startswith("nvidia-"):  # the extension is the stale one
         verdict.library = fact.user and host.seen(fact.user)
@@ -106,37 +108,52 @@ def _unmet(host: Host, package: str | None, base: str) -> str:
     return next((str(each) for each in wanted if not each.contains(version, True)), "")
 
 
+def _package(name: str) -> str:
+    """Of a module, or of a name in prose."""
+    package = package_of_module(name.partition(".")[0])
+    return {"pytorch": "torch", "flash-attention": "flash-attn"}.get(package, package)
+
+
 def _complaint(
-    phrases: str,
-    package: str | None,
-    base: str,
-    specifier: str = "",
-    add: Callable[..., None] = cause.error,
-    **options: Any,
+    phrases: str, needs: str, by: str = "", add: Callable[..., None] = cause.error, **options: Any
 ) -> None:
-    """A package's own words. The names and the specifier may use the template's fields."""
+    """A package's own words. `needs` is a requirement, and it and `by` may use their fields."""
 
     def parties(fact: Observed) -> tuple[Host, str | None, str, str]:
-        other = package_of_module(base.format_map(fact.fields).partition(".")[0])
-        named = package and package_of_module(package.format_map(fact.fields))
-        user = named or caller_of(fact.host, other)
+        name, specifier = re.split(r"(?=[<=>]|$)", needs.format_map(fact.fields), maxsplit=1)
+        base = _package(name)
+        user = _package(by.format_map(fact.fields)) or caller_of(fact.host, base)
         builds = (each for each in sorted(fact.host.packages) if f"{each}-".startswith(f"{user}-"))
         user = next(builds, user)
-        wanted = specifier.format_map(fact.fields) or _unmet(fact.host, user, other)
-        return fact.host, user, other, wanted
+        return fact.host, user, base, specifier or _unmet(fact.host, user, base)
 
     add(phrases, lambda x: _summary(*parties(x)), lambda x: packages.agree(*parties(x)), **options)
 
 
+def _parties(fact: Observed) -> tuple[Host, str | None, str]:
+    base = _package(fact.fields["word"])
+    return fact.host, caller_of(fact.host, base), base
+
+
 def _is_between_packages(fact: Observed) -> bool:
     """One package asks another for a name that it lacks, and one of the two is for the GPU."""
-    base = package_of_module(fact.fields["word"].partition(".")[0])
-    package = caller_of(fact.host, base)
-    return (
-        base.replace("-", "_").isidentifier()
-        and bool(package)
-        and any(map(is_of_gpu_stack, (base, package or "")))
-    )
+    _, package, base = _parties(fact)
+    is_for_the_gpu = any(map(is_of_gpu_stack, (base, package or "")))
+    return bool(package) and is_for_the_gpu and base.replace("-", "_").isidentifier()
+
+
+def _is_from_another_release(fact: Observed) -> bool:
+    """A typing error in an import is not what people report, so in a log any code's counts."""
+    host, _, base = _parties(fact)
+    is_reported = host.disk is None and is_of_gpu_stack(base) and host.in_use[-1:] != [base]
+    return is_reported or _is_between_packages(fact)
+
+
+def _for_a_name(fact: Observed) -> Proposal:
+    host, package, base = _parties(fact)
+    if base == "torch" and not host.disk and not packages.extends_torch(package):
+        return packages.newer_torch(host, package)
+    return packages.agree(host, package, base, _unmet(host, package, base))
 
 
 _complaint(
@@ -147,22 +164,30 @@ _complaint(
     module 'torchvision' has no attribute 'extension'
     You're using torchvision=={n}, but torch=={m} is incompatible
     """,
-    "torchvision",
     "torch",
+    "torchvision",
 )
-_complaint("PyTorch and {word} were compiled with different CUDA", "{word}", "torch")
-_complaint("Cannot find DGL C++ <graphbolt|sparse> library", "dgl", "torch")
-_complaint("'_OpNamespace' ~object has no attribute", None, "torch", add=cause.symptom)
+_complaint("PyTorch and {word} <were|are> compiled with different CUDA", "torch", "{word}")
+_complaint("Cannot find DGL C++ <graphbolt|sparse> library", "torch", "dgl")
+_complaint("Could not load libtorchcodec", "torch", "torchcodec", cause.symptom)
 _complaint(
-    "Could not load this library: ...torchaudio\nmodule 'torchaudio' has no attribute 'lib'",
-    "torchaudio",
+    """
+    '_OpNamespace' ~object has no attribute
+    RuntimeError: <No such operator|operator ~ does not exist|Tried to instantiate class>
+    """,
     "torch",
     add=cause.symptom,
 )
 _complaint(
-    "can't load C++/CUDA extensions. xFormers was built for\nxFormers wasn't build with CUDA",
-    "xformers",
+    "Could not load this library: ...torchaudio\nmodule 'torchaudio' has no attribute 'lib'",
     "torch",
+    "torchaudio",
+    cause.symptom,
+)
+_complaint(
+    "can't load C++/CUDA extensions. xFormers was built for\nxFormers wasn't build with CUDA",
+    "torch",
+    "xformers",
 )
 _complaint(
     """
@@ -172,17 +197,17 @@ _complaint(
     numpy.dtype size changed, may indicate binary incompatibility. Expected 96 from C header, got 88
     compiled against ABI version 0x1000009 but this version of numpy is 0x2
     """,
-    None,
-    "numpy",
-    "<2",
+    "numpy<2",
     add=cause.root,
 )
 _complaint(
-    "was removed in the NumPy 2.0 release",
-    None,
-    "numpy",
-    "<2",
-    only_if=lambda x: caller_of(x.host, "numpy"),
+    "was removed in the NumPy 2.0 release", "numpy<2", only_if=lambda x: caller_of(x.host, "numpy")
+)
+_complaint(
+    "module 'numpy' has no attribute '<object|bool|int|float|str|typeDict>'<.|$>",
+    "numpy<1.24",
+    add=cause.warning,
+    only_if=lambda fact: any(map(is_of_gpu_stack, set(fact.host.in_use) - {"numpy"})),
 )
 _complaint(
     """
@@ -190,61 +215,76 @@ _complaint(
     ValueError: numpy.<ndarray|dtype|ufunc> size changed, may indicate binary incompatibility
     RuntimeError: Numpy is not available
     """,
-    None,
     "numpy",
     add=cause.warning,
 )
-_complaint("Numba needs NumPy {n} or less", "numba", "numpy", "=={n}.*")
-_complaint("Numba needs NumPy {n} or greater", "numba", "numpy", ">={n}")
-_complaint("Numba requires at least version {n} of llvmlite", "numba", "llvmlite", "=={n}")
-_complaint("initialization of _internal failed without raising an exception", "numba", "numpy")
+_complaint("Numba needs NumPy {n} or less", "numpy=={n}.*", "numba")
+_complaint("Numba needs NumPy {n} or greater", "numpy>={n}", "numba")
+_complaint("Numba requires at least version {n} of llvmlite", "llvmlite=={n}", "numba")
+_complaint("initialization of _internal failed without raising an exception", "numpy", "numba")
 _complaint(
     """
     jaxlib version {n} is newer than and incompatible with jax version
     jaxlib is version {n}, but this version of jax requires version
     <Mismatched PJRT plugin PJRT API version|Unexpected PJRT_~ size: expected>
+    versions_helpers.cc~operation gpuDeviceGetAttribute(...NOT_INITIALIZED
     """,
-    "jax",
     "jaxlib",
+    "jax",
+    cause.root,
 )
 _complaint(
     "JAX plugin {word} version {n} is installed, but it is not compatible with the installed "
     "jaxlib",
-    "{word}",
     "jaxlib",
-    add=cause.root,
+    "{word}",
+    cause.root,
 )
-_complaint("JAX requires {word} version {n} or newer", "jax", "{word}", ">={n}")
+_complaint("JAX requires {word} version {n} or newer", "{word}>={n}", "jax")
 for _name in ("torchvision", "torchaudio", "xformers", "vllm"):
-    _complaint(f"{_name} ~ requires torch==~, but you have", _name, "torch", add=cause.symptom)
-_complaint("C function {word}.~ has wrong signature", None, "{word}")
-_complaint("{word} does not export expected C <function|variable>", None, "{word}")
-_complaint(
-    "cannot import name packaging from pkg_resources\nNo module named pkg_resources",
-    None,
-    "setuptools",
-    "<70",
-    only_if=lambda fact: any(map(is_of_gpu_stack, fact.host.in_use)),
-)
-_complaint("Descriptors <cannot|cannot not> be created directly", None, "protobuf", "<3.21")
-_complaint(
-    "Detected <incompatible|mismatched> Protobuf Gencode/Runtime ~: gencode {n}",
-    None,
-    "protobuf",
-    ">={n}",
-)
-_complaint("MMCV=={n} is used but incompatible. Please install mmcv>=~, ~{m}", None, "mmcv", "<{m}")
+    _complaint(f"{_name} ~ requires torch==~, but you have", "torch", _name, cause.symptom)
 _complaint(
     """
-    cannot import name ~ from {word}
-    AttributeError: module {word} has no attribute
-    No module named {word}.
+    requires {word} <version |>>= {n}<,|;|.|> <but|Detected>
+    {word} >= {n} is required but
+    requires {word} <version |>{n} or <newer|later|higher|above>
     """,
-    None,
-    "{word}",
+    "{word}>={n}",
     add=cause.symptom,
-    is_guess=True,
-    only_if=_is_between_packages,
+    only_if=lambda x: (
+        _package(x.fields["word"]) != "cuda-python" and is_of_gpu_stack(_parties(x)[2])
+    ),
+)
+_complaint(
+    "C function {word}.~ has wrong signature\n{word} does not export expected C "
+    "<function|variable>",
+    "{word}",
+)
+_complaint(
+    "cannot import name packaging from pkg_resources\nNo module named pkg_resources",
+    "setuptools<70",
+    only_if=lambda fact: any(map(is_of_gpu_stack, fact.host.in_use)),
+)
+_complaint("Descriptors <cannot|cannot not> be created directly", "protobuf<3.21")
+_complaint("<incompatible|mismatched> Protobuf Gencode/Runtime ~: gencode {n}", "protobuf>={n}")
+_complaint("MMCV=={n} is used but incompatible. Please install mmcv>=~, ~{m}", "mmcv<{m}")
+for _phrases, _test in (
+    ("cannot import name ~ from {word}\nNo module named {word}.", _is_from_another_release),
+    ("<AttributeError|its traceback)|error>: module {word} has no attribute", _is_between_packages),
+):
+    cause.symptom(
+        _phrases, lambda x: _summary(*_parties(x)), _for_a_name, is_guess=True, only_if=_test
+    )
+cause.symptom(
+    keywords=r"torch|tensorflow|jax|numpy|triton|xformers|flash.att ^(?!.*cud[an]).*version "
+    rf"match|requires|but.(got|found)|{REFUSED_WORD}",
+    summary="Two packages are of releases that do not go together.",
+    fix=install("Install the releases that the message asks for, in one pip command."),
+)
+cause.error(
+    "fatal error: <THC|TH>/~.h: No such file\nCannot open include file: THC/",
+    "The extension is written for a torch before 1.11, which had these headers.",
+    install("Install the torch that it names, or a release of it for today's torch."),
 )
 cause.root(
     "module compiled against API version 0x~ but this version of numpy is 0x",

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, inspect
-from cudaward_doctor.causes._files import better_copy_or, is_quoted, user_of
+from cudaward_doctor.causes._files import better_copy_or, user_of
 from cudaward_doctor.facts import Fact, Observed, Shadowed, Unresolved
 from cudaward_doctor.fixes import libraries, search_path
 from cudaward_doctor.fixes.proposal import Proposal, install
@@ -50,8 +50,8 @@ def _system_library_lacks_it(fact: Unresolved) -> Verdict | None:
     if not _RUNTIME.fullmatch(file):
         proposal = libraries.VISUAL_CPP if host.shows("windows") else _older_build(fact, fact.user)
         return cause.verdict(fact, summary, proposal)
-    odds = Odds.LIKELY if is_quoted(fact) else Odds.CERTAIN
-    if is_quoted(fact) and re.match(r"/(?!lib|usr/lib)(?!.*(conda|mamba|forge|/envs/))", path):
+    odds = Odds.LIKELY if fact.is_quoted else Odds.CERTAIN
+    if fact.is_quoted and re.match(r"/(?!lib|usr/lib)(?!.*(conda|mamba|forge|/envs/))", path):
         odds = Odds.POSSIBLE  # some program's own copy, which hides the system's
     return cause.verdict(fact, summary, _newer_runtime(fact, path), odds)
 
@@ -88,9 +88,7 @@ def _newer_runtime(fact: Unresolved, path: str) -> Proposal:
         return older.adding(f"Or put a newer {fact.name.file} first, such as conda's {package}.")
     commands = [f"{libraries.CONDA} {package}"]
     if path.startswith(("/lib", "/usr/lib")):  # the system's won, so conda's must come first
-        commands.append(
-            "export LD_LIBRARY_PATH=$CONDA_PREFIX/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
-        )
+        commands.append(libraries.CONDA_FIRST)
     return install(f"Install a newer {package} in the conda environment.", *commands)
 
 
@@ -100,13 +98,16 @@ def _older_copy(fact: Observed) -> Proposal:
 
 
 cause.state("newer-system", "{path} {reason}.", _older_copy)
-cause.root("""
+cause.root(
+    """
     which was built for Mac OS X {n}
     built for macOS {n} which is newer than running OS
     load command 0x...is unknown
     ELF file ABI version invalid
     FATAL: kernel too old
-    """)
+    """,
+    keywords=r"glibc|cxxabi not\sfound|requir|too\sold",
+)
 cause.root(
     "Error loading shared library ld-linux",
     "The package is built for glibc, and this system has musl, as Alpine does.",

@@ -5,26 +5,34 @@ import re
 from dataclasses import replace
 
 from cudaward_doctor.cause import SURVEY, Cause, Check, Odds, Verdict, framework_of
-from cudaward_doctor.causes._files import asker_of, installation, missed, provider_of, user_of
+from cudaward_doctor.causes._files import (
+    asker_of,
+    installation,
+    missed,
+    provider_of,
+    user_of,
+)
 from cudaward_doctor.facts import NotFound, Observed, Unresolved, Weight
 from cudaward_doctor.fixes import builds, libraries, packages
 from cudaward_doctor.fixes.proposal import Proposal, install, pip
 from cudaward_doctor.installed import catalog, names
 from cudaward_doctor.installed.names import Version, dotted, numbers
 from cudaward_doctor.installed.search import Miss
-from cudaward_doctor.prose import BUILT, LIBRARY, VERSION
+from cudaward_doctor.prose import BUILT, LIBRARY, REFUSED_WORD, VERSION
+
+_CALLED_BY_NVCC = re.compile(r"_*cuda((Pop|Push)CallConfiguration|RegisterFatBinaryEnd|SetupArg)")
+_REBUILD = install(
+    "Install the toolkit of the framework's own CUDA, with a gcc that it takes. Put it in "
+    "CUDA_HOME and first on PATH. Then delete the extension's build folder, and build it again."
+)
 
 
 def _usual_fix(fact: Observed) -> Proposal:
     what, package = fact.name.file or "CUDA and cuDNN", framework_of(fact)
-    text = f"Install the release of {what} that {package or 'the package'} was built for"
-    if package in ("jax", "jaxlib") and not fact.host.shows("windows"):
-        text = f"Install JAX's own libraries, and run it with {fact.host.variable} unset."
-        return pip(text, "--upgrade", f"jax[cuda{max(libraries.cuda_major(fact.host), 12)}]")
-    if package == "tensorflow" and fact.host.shows("linux"):
-        text += f". From 2.14 the command does that. Then run it with {fact.host.variable} unset."
-        return pip(text, "tensorflow[and-cuda]")
-    return install(f"{text}, or take the other one's folder off {fact.host.variable}.")
+    return (package != "torch" and builds.own_libraries(fact.host, package)) or install(
+        f"Install the release of {what} that {package or 'the package'} was built for, or take the "
+        f"other one's folder off {fact.host.variable}."
+    )
 
 
 cause = Cause(
@@ -86,7 +94,7 @@ def _either(fact: NotFound, asker: str | None, wanted: Version, have: Version) -
         )
         if asker in ("torchvision", "torchaudio") or (fact.search and asker != "vllm"):
             return packages.agree(host, asker, "torch")
-        return replace(builds.build_for(host, "torch", wanted[0]) or install(""), text=text)
+        return library.after(f"{text} Keep their releases. Or else:")
     other = builds.build_for(host, asker, have[0]) if have and wanted else None
     cannot_run = () < host.driver_cuda < wanted[:1]
     # A newer runtime's wheel is a smaller change than an older build.
@@ -109,6 +117,14 @@ def _under_a_false_name(fact: Unresolved) -> Verdict | None:
         summary = f"{path} is really {actual.file}: a link or a new name does not make it do."
         text = f"Put the real {fact.name.file} in its place."
         return cause.verdict(fact, summary, libraries.displacement(fact.host, path, text))
+    if fact.is_quoted and fact.name.file in fact.versions and catalog.is_of_cuda(fact.name.file):
+        summary = f"{path} is a link to another release, which does not make it do."
+        text = f"Install the real {fact.name.file}, and take the link out of its way."
+        proposal = libraries.displacement(fact.host, fact.name.file, text)
+        return cause.verdict(fact, summary, proposal, Odds.LIKELY)
+    if fact.is_quoted and any(map(_CALLED_BY_NVCC.match, fact.symbols)):
+        summary = f"{user_of(fact)} was compiled by another nvcc than the loaded runtime's."
+        return cause.verdict(fact, summary, _REBUILD, Odds.LIKELY, library=path)
     if path and fact.versions and fact.host.system == "macos":
         summary = f"{path} is an older release than {user_of(fact)} was linked to."
         return cause.verdict(fact, summary, install(f"Install a newer {fact.name.file}."))
@@ -138,6 +154,8 @@ def _reinstall_owner(fact: Observed) -> Proposal:
 
 def _newer_cudnn(fact: Observed) -> Proposal:
     host, wanted = fact.host, numbers(fact.fields["m"])
+    if wanted[0] >= 1000:  # an old TensorFlow writes 7.1.2 as 7102
+        wanted = divmod(wanted[0] // 100, 10)
     text = (
         f"Install cuDNN {dotted(wanted)}, or a later one of that major, and take any other "
         f"one's folder off {host.variable}."
@@ -158,17 +176,17 @@ def _mismatch(name: str) -> str:
 
 
 cause.root(
-    "Loaded runtime CuDNN library: {n} but source was compiled with: {m}",
+    """
+    Loaded runtime CuDNN library: {n} but source was compiled with: {m}
+    Loaded runtime CuDNN library: {n} (compatibility version ~) but source was compiled with {m}
+    """,
     "The cuDNN that was loaded is {n}, and the framework was built against {m}.",
     _newer_cudnn,
     otherwise="library-shadowed",
     library="libcudnn",
 )
 cause.root(
-    """
-    Loaded runtime CuDNN library: ~ (compatibility version ...but source was compiled with
-    Mixed dnn version. The header is version
-    """,
+    "Mixed dnn version. The header is version",
     "The cuDNN that was loaded is not the release that the framework was built against.",
     otherwise="library-shadowed",
     library="libcudnn",
@@ -182,6 +200,33 @@ for _name in ("CUDA", "cuBLAS", "cuDNN", "cuFFT", "cuPTI", "cuSOLVER", "cuSPARSE
         library="libcudart" if _name == "CUDA" else f"lib{_name.lower()}",
         package="jax",
     )
+cause.error(
+    """
+    nvcc fatal: Value '<c++14|c++17|c++20|native>' is not defined for option
+    nvcc fatal: Unknown option '<-|--><generate-dependencies-with-compile|threads|compress-mode>
+    is only supported on CUDA {n} and above
+    <requires|needs> CUDA <toolkit |version |>{n} or <higher|later|newer|above>
+    CUDA <toolkit |>{n} or <higher|later|newer|above> is required
+    NVVM_ERROR_IR_VERSION_MISMATCH
+    """,
+    "The toolkit that compiles the code is not the release that the package needs.",
+    install(
+        "Install a newer toolkit, of the framework's own CUDA. Put it in CUDA_HOME and first on "
+        "PATH, ahead of the distribution's /usr/bin/nvcc. Or use an older release of the package."
+    ),
+    otherwise="driver-too-old",
+)
+cause.symptom(
+    """
+    Error <building extension|compiling objects for extension>
+    object has no attribute 'ds_opt_adam'
+    Setting up <PyTorch|TensorFlow> plugin ~Failed!
+    nvcc<|.exe>' failed with exit <code|status>
+    """,
+    "An extension did not compile, most often because the toolkit does not suit the framework.",
+    _REBUILD.after("The compiler's first error, further up, says more."),
+    otherwise="library-missing compiler-unsupported",
+)
 cause.error(
     "may need newer version of nvJitLink library\nnvJitLink~ERROR_INCORRECT_INPUT_TYPE",
     "The nvJitLink that was loaded is older than the compiler whose output it must link.",
@@ -200,10 +245,11 @@ cause.error(
 cause.error(
     """
     Version tag does not match...Serialized Engine Version
-    engine plan file is not compatible with this version of TensorRT
+    engine plan file is <not compatible with this version of|generated on an incompatible device>
+    Serialization assertion ~ failed.<Magic tag|Version tag> does not match
     """,
-    "The engine was built by another TensorRT than the one that was loaded.",
-    "Build the engine again with this TensorRT.",
+    "The engine was built by another TensorRT, or for another GPU.",
+    "Build the engine again with this TensorRT, on this GPU.",
     otherwise="library-shadowed",
 )
 cause.symptom(
@@ -224,6 +270,7 @@ cause.warning(
 cause.warning(prose=_mismatch(LIBRARY), otherwise="library-shadowed")
 cause.warning(
     prose=_mismatch("cuda"),
+    keywords=rf"cuda|cudnn|nvcc|nccl|tensorrt version|release match|differ|expect|{REFUSED_WORD}",
     summary="Two parts of the program were built for different CUDA releases.",
     fix=install("Install builds of both, and a toolkit if one is compiled here, for one CUDA."),
     otherwise="library-shadowed",

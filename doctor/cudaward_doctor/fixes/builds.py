@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
-from cudaward_doctor.fixes.libraries import CONDA, cuda_major, index_for
-from cudaward_doctor.fixes.proposal import Proposal, advise, install, pip
+from cudaward_doctor.fixes.libraries import CONDA, cuda_major, index_for, old_toolkit
+from cudaward_doctor.fixes.proposal import Proposal, advise, export, install, pip
 from cudaward_doctor.host import Host
 from cudaward_doctor.installed import catalog, names
 from cudaward_doctor.installed.names import LibraryName
@@ -15,13 +16,16 @@ _WSL = "Run it in WSL 2, where the Linux build works."
 # Packages with no CUDA wheels, and what makes their build use CUDA.
 _FROM_SOURCE = {
     "opencv-python": "the CMake option -DWITH_CUDA=ON and opencv_contrib",
-    "llama-cpp-python": "CMAKE_ARGS=-DGGML_CUDA=on set for pip",
-    "lightgbm": "the CMake option -DUSE_CUDA=ON",
+    "llama-cpp-python": "CMAKE_ARGS=-DGGML_CUDA=on and pip's --force-reinstall --no-cache-dir",
+    "llama.cpp": "the CMake option -DGGML_CUDA=on, or take a release with CUDA in its name",
+    "ffmpeg": "nv-codec-headers and --enable-nvenc, or take a build that lists nvenc",
+    "lightgbm": "the CMake option -DUSE_CUDA=ON, or -DUSE_GPU=ON for OpenCL",
+    "ctranslate2": "-DWITH_CUDA=ON. Only its wheels for x86-64 have it",
     "dlib": "CUDA and cuDNN where CMake finds them",
     "dgl": "-DUSE_CUDA=ON, or take a CUDA wheel from DGL's own index",
     "mmcv": "FORCE_CUDA=1 set for pip, or let `mim install mmcv` pick the CUDA wheel",
 }
-_ONNXRUNTIME_FOR = {11: "onnxruntime-gpu<1.19", 12: "onnxruntime-gpu>=1.19"}
+_ONNXRUNTIME_FOR = {11: "<1.19", 12: ">=1.19,<1.27", 13: ">=1.27"}
 
 
 def torch_tag(host: Host) -> str:
@@ -34,10 +38,10 @@ def torch_tag(host: Host) -> str:
 
 
 def torch_build(host: Host, tag: str, text: str) -> Proposal:
-    """Its companions go with it, since each is built for one release of it."""
-    family = [each for each in _TORCH_FAMILY[1:] if host.version_of(each) or each in host.in_use]
-    if others := [each for each in _TORCH_FAMILY[1:] if each not in family and not host.disk]:
-        text += f" Add {' and '.join(others)} to the command if installed."
+    """Its companions go too, since each is built for one release. A log need not show them."""
+    family = [
+        x for x in _TORCH_FAMILY[1:] if not host.disk or host.version_of(x) or x in host.in_use
+    ]
     return pip(text, "--upgrade", "--force-reinstall", "torch", *family, *index_for(f"+{tag}"))
 
 
@@ -50,7 +54,7 @@ def gpu_build(host: Host, package: str | None, replacing: tuple[str, ...] = ()) 
             "(`mps` in PyTorch), and not `cuda`."
         )
     if package in _FROM_SOURCE:
-        text = f"The usual wheels of {package} have no CUDA. Build it from source, with"
+        text = f"The usual builds of {package} have no CUDA. Build it from source, with"
         return install(f"{text} {_FROM_SOURCE[package]}.")
     if host.shows("jetson"):
         return install(f"Install NVIDIA's build of {package or 'it'} for your JetPack release.")
@@ -65,7 +69,7 @@ def gpu_build(host: Host, package: str | None, replacing: tuple[str, ...] = ()) 
     if package == "faiss":
         return install("Install Faiss's GPU build in place of faiss-cpu.", f"{CONDA} faiss-gpu")
     swaps = {
-        "onnxruntime": ("onnxruntime-gpu", ("onnxruntime", "onnxruntime-gpu")),
+        "onnxruntime": (_onnxruntime(major), ("onnxruntime", "onnxruntime-gpu")),
         "paddlepaddle": ("paddlepaddle-gpu", ("paddlepaddle",)),
         "mxnet": ("mxnet-cu117", ("mxnet",)),
         "xgboost": ("xgboost", ("xgboost",)),
@@ -74,14 +78,20 @@ def gpu_build(host: Host, package: str | None, replacing: tuple[str, ...] = ()) 
     is_unbuilt = host.shows("arm") or (is_windows and package == "mxnet")
     if package in swaps and not is_unbuilt:
         wanted, usual = swaps[package]
-        text = f"Install the GPU build of {package}" + ", and remove conda's" * host.shows("conda")
-        return pip(f"{text}.", wanted, uninstall=replacing or usual)
-    if package in ("bitsandbytes", "ctranslate2") and not is_unbuilt:
-        return pip(f"Install a current {package}, which has CUDA.", "--upgrade", package)
+        text = f"Install the GPU build of {package}, in place of every other build of it."
+        return pip(text, wanted, uninstall=replacing or usual)
+    if package == "bitsandbytes":
+        text = "Install a current bitsandbytes, beside a CUDA build of torch. An old one needs "
+        return pip(f"{text}libcudart.so's folder on {host.variable}.", "--upgrade", package)
     return install(
-        f"Install a GPU build of {package or 'the package'}, or build it from source where nvcc "
-        "is on PATH. An extension of PyTorch also needs a CUDA build of torch, and FORCE_CUDA=1."
+        f"Install a GPU build of {package or 'the package'}, or delete its build folder and build "
+        "it again where nvcc is on PATH. An extension of PyTorch also needs a CUDA build of torch, "
+        "CUDA_HOME and FORCE_CUDA=1."
     )
+
+
+def _onnxruntime(major: int, extras: str = "") -> str:
+    return f"onnxruntime-gpu{extras}{_ONNXRUNTIME_FOR[major]}"
 
 
 def _tensorflow(host: Host, replacing: tuple[str, ...]) -> Proposal:
@@ -105,9 +115,8 @@ def build_for(host: Host, package: str | None, major: int) -> Proposal | None:
     if package in _TORCH_FAMILY:
         tag = {11: "cu118", 12: "cu128" if host.capability >= (10, 0) else "cu126", 13: "cu130"}
         return torch_build(host, tag[major], text)
-    if package.startswith("onnxruntime") and major in _ONNXRUNTIME_FOR:
-        text = f"Install onnxruntime-gpu for CUDA {major}: 1.19 and later need CUDA 12 and cuDNN 9."
-        return pip(text, "--upgrade", _ONNXRUNTIME_FOR[major])
+    if package.startswith("onnxruntime"):
+        return pip(text + " It needs cuDNN 9." * (major > 11), "--upgrade", _onnxruntime(major))
     if package in ("jax", "jaxlib") and major >= 12:
         return pip(text, "--upgrade", f"jax[cuda{major}]")
     if package == "cupy":
@@ -118,38 +127,72 @@ def build_for(host: Host, package: str | None, major: int) -> Proposal | None:
     return None
 
 
-def libraries_of(host: Host, package: str | None, name: LibraryName) -> Proposal | None:
-    """For a log, which names one library where the package lacks, or wants, a whole set."""
-    majors, is_linux = catalog.wheel_releases(name), host.system == "linux"
-    major = cuda_major(host, majors or catalog.WHEEL_RELEASES)
-    if host.shows("macos", "jetson") or name.is_driver:
-        return None
-    if name.stem.startswith("nvvm") or (package == "numba" and majors):
-        return pip("Install Numba's CUDA target with its libraries.", f"numba-cuda[cu{major}]")
-    if not majors:
+def own_libraries(host: Host, package: str | None, major: int | None = None) -> Proposal | None:
+    """Has pip bring the whole set of libraries that a framework was built for."""
+    major, is_linux = major or cuda_major(host), host.system == "linux"
+    current, unset = max(major, 12), f"Then run it with {host.variable} unset."
+    if host.shows("macos", "jetson"):
         return None
     if package == "torch" and is_linux:
         text = "Reinstall torch with its NVIDIA wheels, which must be in the same site-packages."
-        pin = "==".join(filter(None, ["torch", host.version_of("torch")]))
-        return pip(text, "--force-reinstall", pin, *index_for(pin))
-    if package in ("jax", "jaxlib"):
-        text = "Install JAX's own CUDA libraries, and run it with LD_LIBRARY_PATH unset."
-        return pip(text, "--upgrade", f"jax[cuda{max(major, 12)}]")
-    if package == "tensorflow" and is_linux and 12 in majors and 11 not in majors:
-        return pip("Install TensorFlow's own CUDA libraries.", "tensorflow[and-cuda]")
-    if package == "tensorflow" and name.version != (9,):
-        text = "TensorFlow 2.5 to 2.11 needs all of CUDA 11.2 and cuDNN 8.1. Install both in a "
-        text += "conda environment" + ", and add its lib folder to LD_LIBRARY_PATH" * is_linux
-        return install(f"{text}.", f"{CONDA} cudatoolkit=11.2 cudnn=8.1")
-    if not name.stem.startswith("cudnn") or not name.version:
+        if version := host.version_of("torch"):
+            return pip(text, "--force-reinstall", f"torch=={version}", *index_for(version))
+        text += " If pip finds nothing to do, add --force-reinstall and torch's version."
+        return pip(text, "torch")
+    if package in ("jax", "jaxlib") and is_linux:
+        return pip(f"Install JAX's own libraries. {unset}", "--upgrade", f"jax[cuda{current}]")
+    is_recent = not () < names.numbers(host.version_of("tensorflow")) < (2, 14)
+    if package == "tensorflow" and is_linux and is_recent:
+        text = (
+            f"Install TensorFlow's own libraries, which it has from 2.14. {unset} If they are "
+            "there and it misses them, add their folders, site-packages/nvidia/*/lib, instead."
+        )
+        return pip(text, "tensorflow[and-cuda]")
+    if package == "onnxruntime":
+        text = (
+            f"Install onnxruntime-gpu with its CUDA {current} and cuDNN 9, and call "
+            "`onnxruntime.preload_dlls()` before making a session. Ask only for "
+            "CUDAExecutionProvider, unless TensorRT is installed too."
+        )
+        return pip(text, "--upgrade", _onnxruntime(current, "[cuda,cudnn]"))
+    if package == "bitsandbytes":
+        return pip("Upgrade bitsandbytes, which then uses torch's CUDA.", "--upgrade", package)
+    if package == "numba":
+        return pip("Install Numba's CUDA target with its libraries.", f"numba-cuda[cu{current}]")
+    if package == "cupy" and major >= 12:
+        text = "Install CuPy with its libraries, as the only CuPy package."
+        return pip(text, "--upgrade", f"cupy-cuda{major}x[ctk]")
+    return None
+
+
+def libraries_of(host: Host, package: str | None, name: LibraryName) -> Proposal | None:
+    """For a log, which names one library where the package lacks, or wants, a whole set."""
+    majors, is_cudnn = catalog.wheel_releases(name), name.stem.startswith("cudnn")
+    major = cuda_major(host, majors or catalog.WHEEL_RELEASES)
+    if name.stem.startswith("nvvm"):
+        return own_libraries(host, "numba")
+    if host.shows("macos", "jetson") or name.is_driver:
+        return None
+    if package == "tensorflow" and (name.stem, name.version) == ("cusolver", (10,)):
+        return old_toolkit(host, min([(11, 0), *(x[:2] for x in host.toolkits if x[1:])]))
+    if not majors:
+        return None
+    if package == "tensorflow" and 11 in majors and name.version != (9,):
+        return old_toolkit(host, (11, 2)).after("TensorFlow 2.5 to 2.11 needs a whole set.")
+    # No other framework's set has an optional one, and torch's cuDNN finds its own parts.
+    is_spare = name.stem.startswith("cudnn_") if package == "torch" else name.is_optional
+    if not is_spare and (proposal := own_libraries(host, package, major)):
+        return proposal
+    if not is_cudnn or not name.version:
         return None
     if package == "ctranslate2" and name.version[0] == 8:
         return pip("Upgrade CTranslate2, which from 4.5 uses torch's cuDNN 9.", "ctranslate2>=4.5")
     # In site-packages it would replace the cuDNN that another framework needs.
     folder, wheel = f"cudnn{name.version[0]}", catalog.requirement_for(name, major)
-    text = (
-        f"Install cuDNN {name.version[0]} in a folder of its own, and add "
-        f"{folder}/{catalog.folder_in_wheel(name, major)} to {host.variable}."
+    inside = f"{folder}/{catalog.folder_in_wheel(name, major)}"
+    text = f"Install cuDNN {name.version[0]} in a folder of its own, and add {inside} to "
+    text += f"{host.variable}." + " Or upgrade the package to one for cuDNN 9." * (
+        name.version < (9,)
     )
-    text += " Or upgrade the package to one for cuDNN 9." * (name.version[0] == 8)
-    return pip(text, "--no-deps", "--target", folder, wheel)
+    commands = (export(host.variable, f"$PWD/{inside}"),) * (host.system == "linux")
+    return replace(pip(text, "--no-deps", "--target", folder, wheel), commands=commands)

@@ -10,6 +10,10 @@ _KUBERNETES = (
     "give the pod a `nvidia.com/gpu` limit, and `runtimeClassName: nvidia` where that is not the "
     "default runtime"
 )
+IN_WSL = (
+    "Install NVIDIA's current driver in Windows, and none inside WSL. Then run `wsl --update` and "
+    "`wsl --shutdown`, and put /usr/lib/wsl/lib first on LD_LIBRARY_PATH."
+)
 WEB_DRIVER = (
     "Install NVIDIA's web driver for this exact system build (see `sw_vers`), then the newest "
     "CUDA driver. Neither exists after macOS 10.13."
@@ -24,25 +28,37 @@ def give_gpu(host: Host) -> str:
         return f"In Kubernetes, {_KUBERNETES}."
     if host.shows("jetson") and host.shows("container"):
         return "Start the container with `--runtime nvidia`."
-    if host.shows("container") or (host.disk is None and host.system == "linux"):
-        return f"If this is a container, {_DOCKER}. In Kubernetes, {_KUBERNETES}."
-    return ""
+    text = f"If this is a container, {_DOCKER}. In Kubernetes, {_KUBERNETES}."
+    if host.shows("container"):
+        return text
+    is_unknown = host.disk is None and host.system == "linux"
+    return f"{text} In a hosted notebook or on a cluster, ask for a GPU." * is_unknown
 
 
 def find_a_gpu(host: Host) -> Proposal:
+    """A log seldom shows whether the machine has one."""
     text = "Use a machine with an NVIDIA GPU and its driver, or compute on the CPU."
-    return advise(text).adding(give_gpu(host))
+    if host.disk or host.shows("macos"):
+        return advise(text).adding(give_gpu(host))
+    if host.shows("wsl"):
+        return advise(IN_WSL)
+    return advise(
+        "If `nvidia-smi` lists a GPU where the program runs, unset CUDA_VISIBLE_DEVICES, in the "
+        "program's own code too. If it does not, or that is not enough, install the current "
+        "driver and reboot."
+    ).adding(f"{give_gpu(host)} With no NVIDIA GPU, compute on the CPU.".strip())
 
 
 def install_driver(host: Host) -> Proposal:
     """For a machine on which the driver's library is nowhere."""
     on_the_cpu = "With no NVIDIA GPU, use the package's CPU build."
     if host.shows("wsl"):
-        return install("Install NVIDIA's driver in Windows, and none inside WSL.")
+        return install(IN_WSL).adding(give_gpu(host) * host.shows("container"))
     if host.shows("no-gpu"):
         return find_a_gpu(host)
     if host.shows("container", "kubernetes", "scheduler"):
-        return advise(f"The driver comes from the host. {give_gpu(host)} {on_the_cpu}")
+        text = "The driver comes from the host, so install it there if `nvidia-smi` fails there."
+        return advise(f"{text} {give_gpu(host)} {on_the_cpu}")
     if host.shows("jetson"):
         return install("The driver is part of JetPack.", "sudo apt-get install nvidia-l4t-cuda")
     if host.shows("macos"):
@@ -66,12 +82,9 @@ def update_driver(host: Host, cuda: int | None) -> str:
     where = (
         " in Windows" if host.shows("wsl") else " on the host" if host.shows("container") else ""
     )
-    if cuda in releases.OLDEST_DRIVERS:
-        return (
-            f"Update the NVIDIA driver{where}: CUDA {cuda} needs {releases.OLDEST_DRIVERS[cuda]} "
-            "or later."
-        )
-    return f"Update the NVIDIA driver{where}: CUDA 11 needs 450, 12 needs 525 and 13 needs 580."
+    oldest = releases.OLDEST_DRIVERS.get(cuda or 0)
+    needs = f"{cuda} needs {oldest} or later" if oldest else "12 needs 525, and 13 needs 580"
+    return f"Update the NVIDIA driver{where}: CUDA {needs}."
 
 
 def drop_compat(host: Host) -> Proposal | None:

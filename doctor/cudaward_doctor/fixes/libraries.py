@@ -12,7 +12,16 @@ from pathlib import Path
 
 from cudaward_doctor import releases
 from cudaward_doctor.binaries import BadBinary, read_binary
-from cudaward_doctor.fixes.proposal import Proposal, command, install, pip, run, setting, writing_in
+from cudaward_doctor.fixes.proposal import (
+    Proposal,
+    command,
+    export,
+    install,
+    pip,
+    run,
+    setting,
+    writing_in,
+)
 from cudaward_doctor.host import Host
 from cudaward_doctor.installed import catalog, names, variables
 from cudaward_doctor.installed.names import LibraryName, Version
@@ -21,6 +30,8 @@ from cudaward_doctor.installed.places import OVERRIDE, glob
 from cudaward_doctor.installed.surroundings import prefix_of, read_text
 
 CONDA = "conda install -c conda-forge"
+CONDA_FIRST = export("LD_LIBRARY_PATH", "$CONDA_PREFIX/lib")
+_SITE = "$(python -c 'import site; print(site.getsitepackages()[0])')"
 CUDNN_WHEELS = {
     11: "nvidia-cudnn-cu11==8.9.*",  # 9 has dropped Kepler
     12: "nvidia-cudnn-cu12>=9.1,<9.11",  # 9.11 dropped the GPUs that CUDA 13 has dropped
@@ -32,15 +43,14 @@ VISUAL_CPP = install(
 )
 _ON_WINDOWS = {
     r"(msvcp|vcruntime|vcomp|concrt)\d.*": VISUAL_CPP,
-    "zlibwapi": install("cuDNN 8 needs zlibwapi.dll and lacks it: put a 64-bit one on PATH."),
-    r"omp140\.x86.*": pip(
-        "Only torch 2.4.0 needs it, and Microsoft's redistributable lacks it. Install torch 2.4.1 "
-        "or later, with the --index-url of your build if that is a CUDA one.",
-        "torch>=2.4.1",
+    "zlibwapi": install(
+        "cuDNN 8 needs zlibwapi.dll and lacks it: put a 64-bit one on PATH, as conda does.",
+        f"{CONDA} libzlib-wapi",
     ),
 }
 _HOMEBREW = re.compile(r"/(?:opt/homebrew|usr/local)/(?:opt|Cellar)/([\w@.+-]+)/")
 _OLDEST_ON_CONDA_FORGE = (9, 2)
+_CUDA_10 = (10, 2)  # 10.1 gives these files the same names
 _KEPT_AS = ".bad"
 
 
@@ -76,14 +86,18 @@ def provide(host: Host, library: str, searched: Collection[Path] = ()) -> Propos
             "earlier: on any other Mac, install the package's CPU build."
         )
     if host.shows("jetson") and component.title not in ("cuSPARSELt", "NCCL", "cuTENSOR"):
-        text = f"A Jetson's {component.title} comes with JetPack, so use builds for your JetPack."
+        text = (
+            f"A Jetson's {component.title} comes with JetPack, so use builds and images for your "
+            "JetPack. Start a container with `--runtime nvidia`."
+        )
         return install(text, "sudo apt-get install nvidia-jetpack")
     if majors:
         return _from_a_wheel(host, name, cuda_major(host, majors), f"Install {what}.", searched)
     if release and names.numbers(release)[0] <= 11:
-        return _old_toolkit(host, (10, 2) if release == "10" else names.numbers(release))
+        return old_toolkit(host, names.numbers(release) if "." in release else _CUDA_10)
     if (component.title, name.version[:1]) == ("cuDNN", (7,)):
-        return install(f"Install {what}, in a conda environment.", f"{CONDA} cudnn=7")
+        text = f"Install {what} for your CUDA, from NVIDIA's cuDNN Archive or with conda."
+        return install(text, f"{CONDA} cudnn=7")
     return install(f"Install {what} from NVIDIA's archive, since no wheel has {name.file}.")
 
 
@@ -102,12 +116,11 @@ def _from_a_wheel(
         proposal = proposal.adding(f"The wheel has no {name.file}: link that to its own file.")
     if disk and name.format == "elf" and (site := _site(host)):
         return reaching(host, site / inside, proposal, searched)
-    if name.format == "pe":
+    if host.system == "windows":
         inside = inside.replace("/", "\\")
-    return proposal.adding(
-        f"If the program does not find it there, add its folder, {inside} under site-packages, "
-        f"to {host.variable}."
-    )
+        return proposal.adding(f"Then add its folder, {inside} under site-packages, to PATH.")
+    proposal = proposal.adding(f"Then add its folder to {host.variable}.")
+    return replace(proposal, commands=(export(host.variable, f"{_SITE}/{inside}"),))
 
 
 def _site(host: Host) -> Path | None:
@@ -139,9 +152,12 @@ def _from_the_system(host: Host, library: str) -> Proposal | None:
         return install(f"Install Homebrew's {formula}.", f"brew install {formula}")
     if python := re.fullmatch(r"python(\d\.\d+)m?", name.stem):
         if host.shows("conda"):
-            export = "export LD_LIBRARY_PATH=$CONDA_PREFIX/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
-            return Proposal("variables", "It is in the conda environment's lib folder.", (export,))
+            return Proposal("variables", "It is in the conda environment's lib.", (CONDA_FIRST,))
         package = catalog.SystemPackage("", f"libpython{python[1]}", f"python{python[1]}-libs")
+    for files, retired in catalog.RETIRED.items():
+        if re.fullmatch(files, name.file):
+            text = f"Install {retired} in a conda environment, or upgrade the package that asks."
+            return install(text, f"{CONDA} {retired}", CONDA_FIRST)
     if package is None:
         return None
     if package.conda and (host.shows("conda") or not package.debian):
@@ -154,12 +170,16 @@ def _from_the_system(host: Host, library: str) -> Proposal | None:
     )
 
 
-def _old_toolkit(host: Host, release: Version) -> Proposal:
-    number = names.dotted(release)
+def old_toolkit(host: Host, release: Version) -> Proposal:
+    """With the cuDNN that TensorFlow needs beside it."""
+    number, with_cudnn = names.dotted(release), "tensorflow" in host.in_use
+    what = f"CUDA {number}" + " and its cuDNN" * with_cudnn
     if host.system == "macos" or release < _OLDEST_ON_CONDA_FORGE:
-        return install(f"Install CUDA {number} from NVIDIA's CUDA Toolkit Archive.")
-    text = f"Install CUDA {number} in a conda environment, or from NVIDIA's CUDA Toolkit Archive."
-    return install(text, f"{CONDA} cudatoolkit={number}")
+        return install(f"Install {what} from NVIDIA's CUDA Toolkit Archive.")
+    text = f"Install {what} in a conda environment, or from NVIDIA's CUDA Toolkit Archive."
+    cudnn = f" cudnn={7 if release < (11,) else 8}" * with_cudnn
+    needs_path = host.system == "linux" and host.disk is None
+    return install(text, f"{CONDA} cudatoolkit={number}{cudnn}", *[CONDA_FIRST] * needs_path)
 
 
 def toolkit(host: Host) -> Proposal:
@@ -179,7 +199,7 @@ def toolkit(host: Host) -> Proposal:
 
 def release_of_toolkit(host: Host, release: Version, *more_wheels: str) -> Proposal:
     if host.system == "macos" or release[0] not in releases.WHEELS:
-        return _old_toolkit(host, release)
+        return old_toolkit(host, release)
     if host.shows("jetson"):
         return install("Install JetPack's CUDA.", "sudo apt-get install nvidia-jetpack")
     text = f"Install NVIDIA's CUDA {release[0]} wheels in your program's environment."
@@ -211,8 +231,11 @@ def cudnn(host: Host, cuda: str, *options: str) -> Proposal:
 
 def reinstall(host: Host, package: Package) -> Proposal:
     name, text = package.name, f"Reinstall {package.name}."
+    if package.manager == "pip" and not package.version:  # the newest may need other packages
+        text += " Give the command the name and the version that `pip list` shows."
+        return pip(text, "--force-reinstall", name)
     if package.manager == "pip":
-        pin = f"{name}=={package.version}" if package.version else name
+        pin = f"{name}=={package.version}"
         return pip(text, "--force-reinstall", "--no-deps", pin, *index_for(pin))
     pin = f"{name}={package.version}"
     words = {

@@ -11,11 +11,14 @@ from cudaward_doctor.fixes.proposal import Proposal, install, pip
 from cudaward_doctor.host import Host
 from cudaward_doctor.installed import names
 
-_PINS_TORCH = re.compile("vllm|sglang|sgl-kernel|torchtext|torchdata|autoawq.*")
-_COMPILED_HERE = re.compile(
-    "flash-attn|mamba-ssm|causal-conv1d|mmcv(-full)?|deepspeed|transformer-engine.*|sageattention"
-    "|torch-(scatter|sparse|cluster|spline-conv)|natten|exllamav2"
-)
+_PINS_TORCH = "vllm|sglang|sgl-kernel|torchtext|torchdata|autoawq.*"
+# These build from source, and this is how to get one that suits the installed torch.
+_COMPILED_HERE = {
+    "flash-attn": "It fetches a wheel unless FLASH_ATTENTION_FORCE_BUILD=TRUE is set.",
+    "torch-(scatter|sparse|cluster|spline-conv)": "Wheels for each torch are at data.pyg.org/whl.",
+    "mmcv(-full)?": "`mim install` picks one.",
+    "mamba-ssm|causal-conv1d|deepspeed|transformer-engine.*|sageattention|natten|exllamav2": "",
+}
 _LAST_PYTHON_WITH_NUMPY_1 = (3, 12)
 
 
@@ -32,16 +35,19 @@ def agree(host: Host, package: str | None, base: str, specifier: str = "") -> Pr
     )
     if not specifier and base == "tensorflow" and (package or "").startswith("tensorflow-"):
         return pip(f"Install {package} and {base} in one release.", "--upgrade", str(package), base)
+    has_numpy_1 = host.python <= _LAST_PYTHON_WITH_NUMPY_1
+    if not specifier and base == "numpy" and has_numpy_1 and not host.disk:
+        text = "Install the last NumPy 1, which serves most builds. Or upgrade the package."
+        return pip(text, "--upgrade", "numpy<2")
+    if not specifier and newer:
+        return newer.adding(f"If it is current, install the {base} that it was made for.")
     if not specifier:
-        fallback = install(f"Install releases of {base} and of its user that were made together.")
-        return (
-            newer.adding(f"Or go back to the {base} that it was made for.") if newer else fallback
-        )
+        return install(f"Install the release of {base} that the program was written for.")
     if base.startswith("nvidia-"):
         return pip(f"Install the {base} that {package} needs.", "--no-deps", base + specifier)
     text = f"Install {base}{specifier}, which {package or 'that package'} needs."
     older = pip(text, base + specifier)
-    has_no_wheel = (base, specifier) == ("numpy", "<2") and host.python > _LAST_PYTHON_WITH_NUMPY_1
+    has_no_wheel = (base, specifier) == ("numpy", "<2") and not has_numpy_1
     if newer and (has_no_wheel or _is_held(host, base, specifier, package)):
         return newer if has_no_wheel else replace(newer, otherwise=older)
     if newer and "<" in specifier:
@@ -66,12 +72,19 @@ def _is_held(host: Host, base: str, specifier: str, package: str | None) -> bool
 
 def extends_torch(package: str | None) -> bool:
     """Whether it is compiled against one release of torch."""
-    kinds = (
-        r"torch(vision|audio|codec)|xformers|detectron2|pytorch3d|dgl|nunchaku",
-        _PINS_TORCH,
-        _COMPILED_HERE,
+    others = r"torch(vision|audio|codec)|xformers|detectron2|pytorch3d|dgl|nunchaku|apex|kaolin"
+    return any(re.fullmatch(kind, package or "") for kind in (others, _PINS_TORCH, *_COMPILED_HERE))
+
+
+def newer_torch(host: Host, package: str | None) -> Proposal:
+    """For Python code that asks torch for a name that it lacks."""
+    who = package or "the program"
+    text = (
+        f"Upgrade torch, which is most often older than {who} needs. If it has dropped the name "
+        f"instead, upgrade {who}, or install the torch that it was written for."
     )
-    return any(re.fullmatch(kind, package or "") for kind in kinds)
+    is_plain = host.shows("macos", "jetson", "arm")
+    return install(text) if is_plain else torch_build(host, torch_tag(host), text)
 
 
 def companion_of(package: str | None, torch: str) -> str | None:
@@ -90,8 +103,8 @@ def companion_of(package: str | None, torch: str) -> str | None:
 
 def _with_torch(host: Host, package: str | None, specifier: str) -> Proposal:
     """torch stays as it is where it can: it is large, and its build suits the driver."""
-    torch, what = host.version_of("torch"), host.named("torch")
-    what = what if torch else "this torch"
+    torch = host.version_of("torch")
+    what = host.named("torch") if torch else "this torch"
     installed = host.packages.get("torch")
     # The default index has one CUDA build of each release, and the metadata then has no tag.
     index = index_for(installed.version if installed else torch)
@@ -108,18 +121,22 @@ def _with_torch(host: Host, package: str | None, specifier: str) -> Proposal:
         if not torch:
             text += " Add torch==YOUR_VERSION to the command, and that build's --index-url."
         return pip(text, "--upgrade", *["--force-reinstall"] * bool(index), package, *keep, *index)
-    if package and _PINS_TORCH.fullmatch(package):
+    if package and re.fullmatch(_PINS_TORCH, package):
         pin = f"{package}=={version}" if (version := host.version_of(package)) else package
         text = f"{package} is built for one release of torch. Let pip install that one for it."
         return pip(text, pin, *(f"torch{specifier}",) * bool(specifier))
-    if package and _COMPILED_HERE.fullmatch(package):
-        text = (
-            f"Build {package} again for {what}, past pip's cache. A ready-made wheel must match "
-            "torch's version, its CUDA and its C++ ABI."
-        )
-        options = ("--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation")
-        return pip(text, *options, package)
+    for kind, hint in _COMPILED_HERE.items():
+        if package and re.fullmatch(kind, package):
+            text = (
+                f"Build {package} again for {what}, past pip's cache. A ready-made wheel must "
+                "match torch's version, its CUDA and its C++ ABI."
+            )
+            options = ("--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation")
+            text += " Name its version to keep that." * (not host.disk)
+            return pip(text, *options, package).adding(hint)
     if specifier:
+        if host.shows("windows") and not host.disk:  # the default index has no CUDA build
+            index = index or index_for(f"+{torch_tag(host)}")
         newer = pip(f"Install a {package} that takes {what}.", "--upgrade", str(package), *keep)
         older = pip(
             f"Install torch{specifier}, which {package} needs.", f"torch{specifier}", *index

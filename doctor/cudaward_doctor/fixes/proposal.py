@@ -32,6 +32,9 @@ class Proposal:
     def adding(self, text: str, env: Mapping[str, str | None] | None = None) -> Proposal:
         return replace(self, text=f"{self.text} {text}".strip(), env={**self.env, **(env or {})})
 
+    def after(self, text: str) -> Proposal:
+        return replace(self, text=f"{text} {self.text}".strip())
+
     def spelled_for(self, host: Host, *, is_guess: bool, verified: bool) -> Fix:
         text, commands = self.text, []
         if self.uninstall and not is_guess:
@@ -66,6 +69,11 @@ def setting(host: Host, text: str, env: Mapping[str, str | None]) -> Proposal:
         commands = (f'set "{name}={value or ""}"' for name, value in env.items())
         return Proposal("variables", f"{text} The command is for cmd.exe.", tuple(commands))
     return Proposal("variables", text, env=env)
+
+
+def export(variable: str, folder: str) -> str:
+    """For a log, which does not show the old value. The shell expands `folder`."""
+    return f"export {variable}={folder}${{{variable}:+:${variable}}}"
 
 
 def command(host: Host, *words: str) -> str:

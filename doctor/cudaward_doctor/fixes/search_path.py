@@ -7,7 +7,15 @@ import shlex
 from pathlib import Path
 
 from cudaward_doctor.facts import NotFound, Route
-from cudaward_doctor.fixes.proposal import Proposal, advise, command, run, setting, writing_in
+from cudaward_doctor.fixes.proposal import (
+    Proposal,
+    advise,
+    command,
+    export,
+    run,
+    setting,
+    writing_in,
+)
 from cudaward_doctor.host import Host
 from cudaward_doctor.installed import names, variables
 
@@ -35,9 +43,8 @@ def add_folder(host: Host, folder: str | None) -> Proposal:
     text = f"Add {what} to {host.variable}, before the program starts."
     if host.disk and folder:
         return setting(host, text, variables.with_entry(host.env, host.variable, folder))
-    old = f"${{{host.variable}:+:${host.variable}}}"
-    export = f"export {host.variable}={shlex.quote(folder or '')}{old}"
-    return Proposal("variables", text, (export,) if folder else ())
+    commands = (export(host.variable, shlex.quote(folder)),) if folder else ()
+    return Proposal("variables", text, commands)
 
 
 def without_variables(fact: NotFound, copy: Path) -> Proposal:

@@ -83,6 +83,7 @@ SYSTEM_PACKAGES = (
     SystemPackage("xcb", "libxcb1", "libxcb"),
     SystemPackage("z", "zlib1g", "zlib", "libzlib"),
     SystemPackage("numa", "libnuma1", "numactl-libs"),
+    SystemPackage("crypt", "libcrypt1", "libxcrypt-compat", "libxcrypt1"),
     SystemPackage("aio", "libaio-dev", "libaio", "libaio"),
     SystemPackage("ibverbs", "libibverbs1", "libibverbs", "rdma-core"),
     SystemPackage("opencl", "ocl-icd-libopencl1", "ocl-icd", "ocl-icd"),
@@ -92,6 +93,12 @@ SYSTEM_PACKAGES = (
     SystemPackage("av(util|codec|format|device)", "ffmpeg", "ffmpeg-free", "ffmpeg", "ffmpeg"),
     SystemPackage(r"mkl_\w+", "", conda="mkl"),
 )  # fmt: skip
+# Files of releases that systems no longer have, and the conda package that does.
+RETIRED = {
+    r"lib(ssl|crypto)\.so\.1\.1": "openssl=1.1.1",
+    r"libmkl_\w+\.so\.1": "mkl=2021",
+    r"libmkl_\w+\.so\.2": "mkl=2024.0",
+}
 
 
 def component_of(name: LibraryName) -> Component | None:
@@ -118,7 +125,7 @@ def release_of(name: LibraryName) -> str | None:
         return names.dotted(version)
     if _names_its_minor(name) and version < _FIRST_WHEELS:
         return names.dotted(version)
-    if version[0] == 10 and component.releases is _IN_STEP:
+    if version[0] == 10 and 10 not in component.releases:
         return "10"
     majors = component.releases.get(version[0], ())
     return str(majors[0]) if len(majors) == 1 else None

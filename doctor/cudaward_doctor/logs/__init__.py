@@ -5,6 +5,7 @@ reading     finds the words of the signs and of `messages` (phrases), the stacks
 context     what the log shows of its machine and its packages
 libraries   facts about libraries and symbols that were not found
 crashes     the fact of a crash or a hang
+keywords    a guess at an error that nothing else knows
 """
 
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from cudaward_doctor.cause import SIGNS, sign_of
 from cudaward_doctor.facts import Basis, Fact, Observed, Weight
 from cudaward_doctor.host import Host
 from cudaward_doctor.installed import catalog, names
-from cudaward_doctor.logs import context, crashes, libraries
+from cudaward_doctor.logs import context, crashes, keywords, libraries
 from cudaward_doctor.logs.phrases import is_library
 from cudaward_doctor.logs.reading import Reading, read
 from cudaward_proto.report import Report
@@ -26,7 +27,8 @@ def explain(stream: BinaryIO) -> Report:
     reading = read(stream)
     host = context.host_of(reading)
     deaths, crash = crashes.facts(reading, host)
-    findings = ranking.judge([*_facts(reading, host), *deaths])
+    facts = _facts(reading, host) or keywords.facts(reading, host)
+    findings = ranking.judge([*facts, *deaths])
     return Report(findings, reading.trace.summary() if reading.trace else None, crash)
 
 
@@ -64,8 +66,10 @@ def _signs(reading: Reading, host: Host) -> Iterator[Fact]:
             is_file = is_library(named) or ".framework/" in named
             library = named if is_file else hit.fields.get("cuda", sign.library)
             library = library or (by if catalog.component_of(names.parse(by)) else None)
-            fields = {**hit.fields, "by": names.parse(by).file}
+            speaker = context.speaker_of(hit.line)
+            fields = {**hit.fields, "by": names.parse(by).file, "speaker": speaker}
             fact = Observed(host, Basis.QUOTED, library, sign=number, fields=fields)
-            fact.weight, fact.evidence, fact.position = sign.weight, [hit.line], hit.position
-            if sign.only_if is None or sign.only_if(fact):
+            fact.evidence, fact.position = [hit.line], hit.position
+            fact.weight = max(sign.weight, Weight.WARNING) if hit.is_prose else sign.weight
+            if sign.holds_for(fact):
                 yield fact

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from cudaward_doctor import releases
-from cudaward_doctor.host import Host, System
+from cudaward_doctor.host import Host, System, Trait
 from cudaward_doctor.installed import catalog, names
 from cudaward_doctor.installed.frameworks import is_of_gpu_stack, package_of_module
 from cudaward_doctor.installed.names import Version, numbers
@@ -17,7 +17,8 @@ _SYSTEM_MARKS: dict[System, str] = {
     "linux": r"\.so\.\d|/home/|/usr/lib/(x86|aarch|wsl)|linux|shared ?object|/mnt/c/",
     "macos": r"\.dylib|(?<![c:])/Users/|darwin|macosx_|Mac ?OS ?X|macOS ?\d|fault: ?11|dyld"
     r"|Web ?Driver|Apple ?(clang|LLVM)|/Developer/NVIDIA|BuildVersion:",
-    "windows": r"\b[A-Z]:[\\/]|\.(dll|pyd|exe)\b|WinError|DLL ?load|Visual ?(Studio|C\+)|win_amd64",
+    "windows": r"\b[A-Z]:[\\/]|\.(dll|pyd|exe)\b|WinError|DLL ?load|Visual ?(Studio|C\+)|win_amd64"
+    r"|WDDM +\||MSC v\.1",
 }
 # A frame in a package, or else in the user's own code.
 _FRAME = re.compile(
@@ -25,18 +26,42 @@ _FRAME = re.compile(
     r"""|File\s"(?!<frozen|[^"]*(?:-packages|\.pyx"|(?i:[/\\]lib[/\\])))[^"]+",\sline"""
     r"|Cell In ?\[|<ipython-input"
 )
-# Packages that speak without a traceback.
+# Packages that speak without a traceback. Where several do, the first counts.
 _SPEAKERS = {
-    "onnxruntime": "onnxruntime",
+    "onnxruntime": "(?i:onnxruntime)|ExecutionProvider",
     "tensorflow": r"tensorflow[/.]|dso_loader",
-    "jax": r"jax\._src|jaxlib",
-    "torch": r"\btorch\.|PyTorch|not found in the system path",
+    "jax": r"jax\._src|jaxlib|jax\.devices",
+    "faiss": r"Faiss|faiss(::|[.'])",
+    "opencv-python": r"OpenCV[ (]|cv2\.(error|cuda)|DNN module",
+    "dgl": r"DGLError|dgl/src|\bDGL\b",
+    "torch": r"\b[tT]orch(\.|\s+is )|PyTorch|not found in the system path|TORCH_USE_CUDA|THC[uGB]"
+    r"|aten[/\\]src|RuntimeError: (CUDA|cuDNN) error|CUDA kernel errors might|device_type of",
     "cupy": r"cupy[._]|CuPy",
     "pycuda": r"pycuda\.",
     "triton": r"triton\.|Triton Error",
-    "ctranslate2": r"ctranslate2|faster.whisper|whisperx",
-    "vllm": "(?i)vllm",
+    "ctranslate2": r"(?i:ctranslate2)|faster.whisper|whisperx|CUDA failed with error",
+    "vllm": "(?i:vllm)",
+    "bitsandbytes": r"of bitsandbytes|CUDA SETUP",
+    "numba": r"numba\.cuda|CudaSupportError|CudaAPIError",
+    "mxnet": r"MXNetError|USE_CUDA=1 to",
+    "paddlepaddle": r"PaddlePaddle|\bPaddle\b|PreconditionNotMet",
+    "xgboost": "XGBoost",
+    "lightgbm": "LightGBM",
+    "dlib": r"\bdlib\b",
+    "tensorrt": r"\[(TRT|TensorRT)\]|TensorRT release",
+    "llama-cpp-python": r"llama.cpp.python",
+    "llama.cpp": r"ggml[-_]|llama\.cpp|gpu-layers",
+    "ffmpeg": r"_(nvenc|cuvid)\b|AVHWDeviceContext",
 }
+# A template cannot give these, or would match each line of a long log.
+_SURROUNDINGS: dict[Trait, str] = {
+    "container": r"\b\w{1,32}@[0-9a-f]{12}\b|\b[Ii]n(side)? (a|the|my) ([Dd]ocker )?container"
+    r"|\b(docker|podman) (run|compose)\b|Error response from daemon",
+    "wsl": r"@(?:DESKTOP|LAPTOP)-\w+:[~/]|\bWSL\b"
+    r"|NVIDIA-SMI ([\d.]+) +Driver Version: (?!\1 )\d{3}\.\d\d ",  # Linux's tool, Windows's driver
+    "arm": "aarch64",
+}
+_STATED_CUDA = re.compile(r"(?im)^[- ]{0,4}CUDA: *(\d\d?(?:\.\d+)*)|\bcuda[ =_]+v?(\d\d?\.\d)\b")
 _TYPED_IMPORT = re.compile(r"""(?:>>> |-c ['"])(?:import|from) (\w+)""")
 _VERSION = re.compile(
     r"(?i)(?<![\w./\\-])(?:py(?=torch))?"
@@ -46,7 +71,7 @@ _VERSION = re.compile(
     r"(?:[^\n]{0,30}\(you have (\d[\w.]{2,20}(?:\+\w+)?))?"
 )
 _ONLY_WANTED = re.compile(
-    r"(?i)(requir\w+|needs|install|for|against|using|in the|with|only)\W{0,3}\Z"
+    r"(?i)(requir\w+|needs|install|download|for|against|using|in the|with|only|on|least)\W{0,3}\Z"
 )
 _CAPABILITY = re.compile(
     r"(?i)(?<!required )(?:cuda|compute) capability:? (?:\(CC\) )?"
@@ -94,9 +119,9 @@ def host_of(reading: Reading, known: Host | None = None) -> Host:
 def _add_what_a_disk_would_show(host: Host, reading: Reading) -> None:
     text = reading.ends
     host.toolkits = {numbers(x.fields["n"]): x.line for x in reading.hits["toolkit"]}
-    # As a template this would match each `cuda:0` of a long log.
-    for stated in re.finditer(r"(?im)^[- ]{0,4}CUDA: *(\d\d?(\.\d+)*)", text):
-        host.toolkits.setdefault(numbers(stated[1]), stated[0].strip())
+    for stated in _STATED_CUDA.finditer(text):
+        if not _is_only_wanted(stated):
+            host.toolkits.setdefault(numbers(stated[1] or stated[2]), stated[0].strip())
     host.toolkits = {k: line for k, line in host.toolkits.items() if (5,) <= k < (20,)}
     for hit in reading.hits["opened"]:
         if release := catalog.release_of(names.parse(hit.fields["lib"])):
@@ -107,16 +132,24 @@ def _add_what_a_disk_would_show(host: Host, reading: Reading) -> None:
         )
     if python := re.search(r"(?i)(?:python ?|cpython-|cp)(3)\.?(\d{1,2})\b", text):
         host.python = numbers(".".join(python.groups()))
-    if prompt := re.search(
-        r"(?i)\b\w{1,32}@[0-9a-f]{12}\b|\bin(side)? (a|the|my) (docker )?container", text
-    ):
-        host.traits["container"] = prompt[0]
-    if re.search(r"aarch64", text):
-        host.traits["arm"] = ""
+    for trait, words in _SURROUNDINGS.items():
+        if shown := re.search(words, text):
+            host.traits.setdefault(trait, shown[0])
+
+
+def speaker_of(line: str) -> str:
+    """The package that a line names as its own. A folder's name may be anything."""
+    words = re.sub(r"\S*[/\\](envs|home|Users)[/\\]\S*", "", line)
+    return next((package for package, marks in _SPEAKERS.items() if re.search(marks, words)), "")
+
+
+def _is_only_wanted(found: re.Match[str]) -> bool:
+    return bool(_ONLY_WANTED.search(found.string, max(0, found.start() - 20), found.start()))
 
 
 def _in_use(text: str) -> list[str]:
-    speakers = [package for package, words in _SPEAKERS.items() if re.search(words, text)]
+    said = re.sub(r"(named|from) '[\w.]+'", "", text)  # a module that is missing is not at work
+    speakers = [package for package, words in _SPEAKERS.items() if re.search(words, said)]
     speakers += [x for x in _TYPED_IMPORT.findall(text) if is_of_gpu_stack(x)][-1:]
     frames = [module and package_of_module(module) for module in _FRAME.findall(text)]
     unwrapped = "".join(text.split())
@@ -130,9 +163,7 @@ def _versions(text: str) -> dict[str, str]:
     versions: dict[str, str] = {}
     for found in _VERSION.finditer(text):
         name, version = package_of_module(found[1].lower()), (found[3] or found[2]).rstrip(".")
-        is_wanted = not found[3] and _ONLY_WANTED.search(
-            text, max(0, found.start() - 20), found.start()
-        )
+        is_wanted = not found[3] and _is_only_wanted(found)
         if not is_wanted and not versions.get(name, "").startswith(version):
             versions[name] = version
     return versions

@@ -46,11 +46,12 @@ def _said(reading: Reading, host: Host) -> Iterator[Fact]:
     found: list[Fact | None] = []
     for message in messages.NOT_FOUND:
         for hit in reading.said(message):
-            named = hit.fields.get("lib", "")
+            named = hit.fields.get("lib", "").rpartition(";")[2]  # Paddle lists its spellings
             library = named if is_library(named) or ".framework/" in named else message.library
             if "word" in hit.fields:  # what follows a linker's -l
                 name = f"lib{hit.fields['word'].partition(':')[0].removesuffix('_static')}.so"
-                library = name if catalog.is_of_cuda(name) else None
+                # The toolkit's own have a sign, since no wheel serves a linker.
+                library = name if re.match(r"lib(cuda\.|cudnn|nccl|nvidia)", name) else None
             found += [_not_found(library, hit, message.weight, reading, host)] if library else []
     for hit in reading.said("not-found") if not host.shows("did-without") else ():
         found.append(_not_found(hit.fields["cuda"], hit, Weight.SYMPTOM, reading, host))
@@ -69,11 +70,11 @@ def _not_found(path: str, hit: Hit, weight: Weight, reading: Reading, host: Host
             return None
     if name.file in _files(reading, "tolerated"):
         weight = Weight.WARNING
+    is_error = weight < Weight.WARNING or (weight is Weight.SYMPTOM and "Error" in hit.line)
     if name.file in _files(reading, "fatal"):
         weight = Weight.ERROR
     elif _opened_later(name, hit, reading) or (
-        name.is_optional
-        and (weight >= Weight.WARNING or _ASIDE.search(hit.line) or host.shows("gpu-works"))
+        name.is_optional and (not is_error or _ASIDE.search(hit.line) or host.shows("gpu-works"))
     ):
         return None
     if name.is_driver and Weight.ROOT < weight < Weight.SYMPTOM and not host.shows("gpu-works"):

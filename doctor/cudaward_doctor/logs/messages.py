@@ -31,7 +31,6 @@ NOT_FOUND = (
         Unable to load any of {...,...,{lib},
         Unable to load any of {{lib}
         Library {lib} is not found or cannot be loaded
-        Library ({lib}) could not be loaded
         third-party dynamic library ({lib}) that Paddle depends on
         which depends on {lib} which is missing
         cannot proceed because {lib} was not found
@@ -44,7 +43,7 @@ NOT_FOUND = (
         no {lib} in java.library.path
         {lib}, needed by ... not found (try using -rpath
         nvrtc: error: failed to open {lib}
-        {lib}: Can't find dependent libraries
+        <^|]>Cannot load {lib}
         CUDA binary not found at {lib}
         FATAL ERROR: Cannot load {lib}
         """
@@ -89,6 +88,7 @@ UNRESOLVED = (
     Message(
         """
         {by}: undefined symbol: {word}
+        ^undefined symbol: {word}
         {by}: symbol {word}<,|> version {lib} not defined in file
         Error relocating {by}: {word}: symbol not found
         Symbol not found: {word}
@@ -143,6 +143,9 @@ STATUS = """
     THCudaCheck FAIL ...error={n}
     <cuda driver library|cudart|nvcuda|nvml vram> init failure: {n}
     <cuInit|cudaGetDeviceCount> err: {n}
+    <CUDA error at|CUDA Error:|Failed to> ... code={n}(cuda
+    OSError: (External) CUDA error({n})
+    <cuInit|cudaGetDeviceCount|cudaSetDevice|cuCtxCreate>~ <error code|return code|status><|:|=> {n}
 """
 
 # Each of these finds a name or a number.
@@ -202,7 +205,8 @@ SIGNALS = {
         <Fatal Python error:|Windows fatal exception:|signal 4 (|by signal:> Illegal instruction
         <Illegal instruction: 4|EXC_BAD_INSTRUCTION|trap invalid opcode|0xC000001D>
         <signal|signal:|Signals.|signal 4:|signal 4 (|***|FatalError:> SIGILL
-        <exit code|exited with code|exitcode:|exit status> <132|-4|-1073741795|3221225501>$
+        <exit code|exited with code|exitcode:|exit status> <132|-4>$
+        <code|status|code:> <-1073741795|3221225501>
     """,
     "SIGBUS": """
         <^Bus error|Bus error (core dumped)|Bus error: 10|Fatal Python error: Bus error|(SIGBUS)>

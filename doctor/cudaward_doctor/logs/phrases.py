@@ -16,7 +16,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import islice, product
 
@@ -61,6 +61,7 @@ class Hit:
     line: str
     span: range = range(0)  # in the window's squeezed text
     in_source_code: bool = False  # a traceback shows these words, but nothing has said them
+    is_prose: bool = False
 
 
 def is_library(name: str) -> bool:
@@ -135,7 +136,8 @@ class Phrase:
                     return None
                 fields[name] = value
         line = _shortened(head, text[start:stop], tail)
-        is_code = bool(_SOURCE_CODE.search(head) or _CODE_JUST_BEFORE.search(before))
+        said = head.rpartition("Error: ")[2]  # a paste may have joined the code to its exception
+        is_code = bool(_SOURCE_CODE.search(said) or _CODE_JUST_BEFORE.search(before))
         return Hit(fields, window.offset + start, line, range(*found.span()), is_code)
 
 
@@ -159,12 +161,13 @@ class Wording(Phrase):
                     re.search(r"\s|:", window.text[start:last])
                     and not re.match(r"[\w-]", window.text[start - 1 : start])
                     and not _UNSAID.search(lead)
+                    and not window.text.startswith("?", last + 1)  # the program is only asking
                     and (hit := self._hit(window, found))
                 ):
                     if stem := found.groupdict().get("cuda"):
                         name = window.text[window.locate(found.start("cuda")) :][:_CONTEXT]
                         hit.fields["cuda"] = library_ahead(name) or f"lib{stem.removeprefix('lib')}"
-                    yield hit
+                    yield replace(hit, is_prose=True)
 
 
 @cache

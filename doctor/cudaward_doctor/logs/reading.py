@@ -39,7 +39,7 @@ class Hits:
         self.last_position = -1
 
     def add(self, hit: Hit) -> None:
-        key = (hit.in_source_code, *hit.fields.items())
+        key = (hit.in_source_code, hit.is_prose, *hit.fields.items())
         if key not in self._kept or hit.position < self._kept[key].position:
             self._kept[key] = hit
         if len(self._kept) > _MOST_KEPT:
