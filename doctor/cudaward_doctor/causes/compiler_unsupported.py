@@ -7,7 +7,7 @@ from cudaward_doctor.fixes.proposal import Proposal, command, install, setting
 from cudaward_doctor.host import Host
 from cudaward_doctor.installed import compilers
 from cudaward_doctor.installed.names import Version, dotted
-from cudaward_doctor.prose import MISSING_WORD
+from cudaward_doctor.prose import CANNOT, FIND, MISSING_WORD, A
 
 
 def _older(
@@ -115,7 +115,8 @@ cause.root(
     _any,
     keywords=rf"\b(msvc|cl\.exe|'cl'|g\+\+|gcc|c\+\+\scompiler|visual\sstudio) {MISSING_WORD}",
 )
-cause.error("""
+cause.error(
+    """
     unsupported <GNU|clang|Microsoft Visual Studio|ICC> version!
     of the host compiler (...) is not supported
     clang: error: unsupported option '-dumpspecs'
@@ -128,8 +129,15 @@ cause.error("""
     error: parameter packs not expanded with
     error: identifier "<_Float32|_Float128|__builtin_dynamic_object_size>" is undefined
     error: identifier "__builtin_ia32_
-    <unsupported|Unsupported> <gcc|compiler> version
-    """)
+    unsupported gcc version
+    """,
+    prose=rf"""
+    (no supported|unsupported|incompatible|supported as a) (gcc/g\+\+)? host compiler
+    {CANNOT} ({FIND}|preprocess|determine) {A} host compiler
+    include/(c\+\+/|[\w-]{{0,20}}/?bits/|\w{{1,20}}intrin) [\w./+-]{{0,60}} \(\d+\): error
+    (gcc|g\+\+|clang) .{{0,40}}? (not supported by|incompatible with|too new for) (cuda|nvcc)
+    """,
+)
 cause.error(
     """
     loop initial declarations are only allowed in C99 mode

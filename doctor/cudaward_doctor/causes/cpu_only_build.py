@@ -120,7 +120,8 @@ cause.error(
 )
 cause.error(
     """
-    Specified provider 'CUDAExecutionProvider' is not in available provider names
+    <CUDA|Tensorrt>ExecutionProvider is not in available provider names
+    CUDAExecutionProvider as an ONNX Runtime execution provider, but the available
     CUDA execution provider is not enabled in this build
     CUDAExecutionProvider is not <offered|available>
     get_available_providers()<)|> [<AzureExecutionProvider, |>CPUExecutionProvider]
@@ -135,6 +136,7 @@ cause.error(
     package="paddlepaddle",
 )
 cause.root("libbitsandbytes_cpu.so: undefined symbol: c", package="bitsandbytes")
+cause.error("Invalid Input: 'gpu_hist', valid values", package="xgboost")
 cause.error("is_built_with_cuda()<|)|:> False", package="tensorflow")
 cause.error(
     "has no attribute <StandardGpuResources|index_cpu_to_|GpuIndex|GpuClonerOp|GpuMultiple>",
@@ -215,7 +217,7 @@ _SEES_NONE = "The framework sees no GPU and gives no CUDA error, so it is a CPU-
 _OR_THE_MACHINE = "driver-missing device-hidden no-device driver-too-old"
 cause.symptom(
     """
-    cuda.is_available<()|())|()))|() is|() returns|() =|():|:> False
+    cuda.is_available<()|())|()))|():|() is|() returns|() =|()) #|() should be True but is|:> False
     <CUDA|GPU> available: False
     Invalid CUDA <device=|--device>~requested
     <addmm_impl_cpu_|LayerNormKernelImpl|slow_conv2d_cpu> not implemented for 'Half'

@@ -55,17 +55,17 @@ def _illegal_instruction(fact: Death) -> Verdict | None:
 
 
 cause.state("instructions", "{path} {reason}.")
-cause.root("""
+cause.root(
+    """
     library was compiled to use {word} instructions, but these aren't available
     jaxlib was built using {word} instructions, which your CPU
     CPU ISA level is lower than required
     CPU does not support x86-64-v
     does not meet the minimum requirements for use of the Intel(R) Math Kernel
     built with baseline optimizations: ... but your machine doesn't support
-    """)
-cause.warning(
+    """,
     prose=rf"""
     (cpu|processor) (does no?t (support|have)|lacks) {A} (avx|sse|fma) {MATTERS}
     requires? (a cpu with)? (avx|sse4) [\w,]{{0,30}}? (cpu|support|instruction) {MATTERS}
-    """
+    """,
 )

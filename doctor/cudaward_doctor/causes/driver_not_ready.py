@@ -159,7 +159,8 @@ cause.symptom(
     prose=rf"""
     ({CANNOT} init(iali[sz]e)?|(error|failed) initiali[sz]ing) {A} (cuda|nvml|gpu|nvidia)
     (cuda|nvml) (driver|runtime|backend|rt|\w*\.jl)? (library|vram)? {_INIT_FAILED}
-    call to cuinit results in|cuinit (returned|error|err)
+    call to cuinit results in|cuinit (returned|err|: cuda error)|error from cudagetdevicecount
+    nvrm(gpulibopen|memmgrinit) failed
     (cuinit|cu(ctxcreate|deviceprimaryctxretain)|cudagetdevice(count)?) (\(0?\))? fail
     (failed call to|gpuarrayexception:|error calling) (cuinit|nvml\.?init)|error at driver init
     failed initializing streamexecutor for cuda|cuda\.init\(\) pycuda\.driver\.\w+error

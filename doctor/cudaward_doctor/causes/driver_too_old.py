@@ -100,6 +100,7 @@ cause.root(
     Driver does not support the required nvenc API version
     NVML_ERROR_FUNCTION_NOT_FOUND
     Possibly insufficient driver version
+    OPTIX_ERROR_UNSUPPORTED_ABI_VERSION
     """,
     statuses=(36,),
 )

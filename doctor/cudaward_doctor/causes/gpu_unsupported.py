@@ -121,7 +121,7 @@ def _is_outside_range(fact: Observed) -> bool:
 
 cause.root(
     """
-    no kernel image is available for execution
+    <no kernel image is available|CUDA error: no kernel image>
     CUDA_ERROR_NO_<BINARY_FOR_GPU|KERNEL_IMAGE_FOR_DEVICE>
     is not compatible with the current PyTorch installation
     The current PyTorch install supports CUDA capabilities
@@ -134,7 +134,7 @@ cause.root(
     Unsupported SM: 0x
     <STATUS|SUPPORTED>_ARCH_MISMATCH
     which is too old to be supported by the triton GPU compiler
-    Feature ... requires .target sm_
+    requires .target sm_
     Mismatched GPU Architecture
     The GPU architecture in your current machine is ... not compatible
     no binary for GPU
@@ -231,7 +231,7 @@ cause.warning(
     prose=rf"""
     (requires?|needs?) [a-z]{{0,30}}? {_ARCH} [a-z(]{{0,12}} [>=]* [\d(+] {MATTERS}
     (requires?|needs?) (at least)? (sm \d\d|[\d.]+ (compute)? capability) {MATTERS}
-    (requires?|only supports?) {A} (volta|turing|ampere|hopper) {MATTERS}
+    (requires?|only supports?) {A} (volta|turing|ampere|hopper|sm \d\d) {MATTERS}
     {_ARCH} [^:]{{0,30}}? ({OLD}|{IS} (not|no longer) supported|is required) {MATTERS}
     (unsupported|not supported (on|for)|does not support) {A} {_ARCH} {MATTERS}
     (gpu|cuda device|graphics card) {IS} (too old|not supported by|no longer supported)

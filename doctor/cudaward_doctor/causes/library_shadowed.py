@@ -96,7 +96,7 @@ cause.symptom(
     """
     <GET|FIND> was unable to find an engine to execute this computation
     CUBLAS_STATUS_<INVALID_VALUE|NOT_SUPPORTED> when calling cublas~<gemm|Matmul>
-    CUDNN_<BACKEND_API_FAILED|STATUS_NOT_SUPPORTED_SUBLIBRARY>
+    CUDNN_BACKEND_API_FAILED
     No execution plans support the graph
     """,
     "cuDNN or cuBLAS refused an ordinary call, as one from another release than torch's does.",

@@ -31,6 +31,7 @@ cause.error(
     CUDA_ERROR_NO_DEVICE
     No CUDA GPUs are available
     No visible GPU devices
+    <Error|:> no CUDA device$
     no NVIDIA GPU device is present
     No devices found. Waiting indefinitely
     NVRM: No NVIDIA <GPU|graphics adapter> found
@@ -70,12 +71,12 @@ cause.state(
     advise("Check the driver and the libraries.", SURVEY),
 )
 cause.symptom(
-    prose=f"""
+    prose=rf"""
     no {GPUS} {IS} (found|detected|available|present|visible|discovered)
     ({CANNOT} {FIND}|there (is|are) no|(found|detected|has) (0|no)) {A} {GPUS}
     no (available|usable|supported|compatible|visible|valid) {GPUS}
     (needs|requires) (an?|at least one) {GPUS} {MATTERS}|failed : num {GPUS} > 0
-    {GPUS} ({ABSENT}|{IS} (requested|required) ,? but no)
+    number of {GPUS} : 0(?!\d)|{GPUS} ({ABSENT}|{IS} (requested|required) ,? but no)
     """,
     otherwise="driver-missing device-hidden cpu-only-build",
     only_if=shows(unless=("gpu-works",)),

@@ -66,6 +66,7 @@ cause.error(
     NVRTC_ERROR_OUT_OF_MEMORY
     <GPU|bad_alloc:> out of memory
     OOM when allocating tensor
+    <bad_alloc: CUDA error|unable to allocate CUDA0 buffer|ExhaustedError: failed to allocate>
     OutOfMemoryError: Allocation on device
     Dst tensor is not initialized
     RESOURCE_EXHAUSTED: Out of memory
@@ -84,7 +85,7 @@ cause.error(
 )
 cause.root(
     """
-    The paging file is too small for this operation
+    The paging file is too small
     [WinError 1455]
     {lib}: <cannot open shared object file|cannot create shared object descriptor>: Cannot alloc
     {lib}: <failed to map segment from shared object|cannot map zero-fill pages>: Cannot alloc

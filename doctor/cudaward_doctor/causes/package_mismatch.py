@@ -137,7 +137,9 @@ def _parties(fact: Observed) -> tuple[Host, str | None, str]:
 
 def _is_between_packages(fact: Observed) -> bool:
     """One package asks another for a name that it lacks, and one of the two is for the GPU."""
-    _, package, base = _parties(fact)
+    host, package, base = _parties(fact)
+    if host.disk is None and "" not in host.in_use and is_of_gpu_stack(base):
+        return True  # the traceback, or its part in the user's own code, was left out
     is_for_the_gpu = any(map(is_of_gpu_stack, (base, package or "")))
     return bool(package) and is_for_the_gpu and base.replace("-", "_").isidentifier()
 
@@ -193,6 +195,7 @@ _complaint(
     """
     compiled using NumPy 1.x cannot be run in
     _ARRAY_API not found
+    expected np.ndarray (got numpy.ndarray)
     Unable to convert function return value to a Python type! The signature was () -> handle
     numpy.dtype size changed, may indicate binary incompatibility. Expected 96 from C header, got 88
     compiled against ABI version 0x1000009 but this version of numpy is 0x2
@@ -265,6 +268,7 @@ _complaint(
     "setuptools<70",
     only_if=lambda fact: any(map(is_of_gpu_stack, fact.host.in_use)),
 )
+_complaint("cannot import name <cuda|cudart|nvrtc> from 'cuda' (", "cuda-python<13", add=cause.root)
 _complaint("Descriptors <cannot|cannot not> be created directly", "protobuf<3.21")
 _complaint("<incompatible|mismatched> Protobuf Gencode/Runtime ~: gencode {n}", "protobuf>={n}")
 _complaint("MMCV=={n} is used but incompatible. Please install mmcv>=~, ~{m}", "mmcv<{m}")
@@ -287,7 +291,7 @@ cause.error(
     install("Install the torch that it names, or a release of it for today's torch."),
 )
 cause.root(
-    "module compiled against API version 0x~ but this version of numpy is 0x",
+    "compiled against <NumPy C-|>API version 0x~ but <this version of numpy is|the running NumPy>",
     "A package was built for a newer NumPy than the installed one.",
     pip(
         "Upgrade NumPy, within its major release if other packages need that.", "--upgrade", "numpy"

@@ -80,3 +80,8 @@ cause.error(
     statuses=(304, 800),
     otherwise="driver-not-ready",
 )
+cause.error(
+    "CUPTI_ERROR_INSUFFICIENT_PRIVILEGES\nERR_NVGPUCTRPERM",
+    "Only an administrator may read the GPU's counters.",
+    "Profile as one, or load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0.",
+)

@@ -205,8 +205,6 @@ cause.error(
     nvcc fatal: Value '<c++14|c++17|c++20|native>' is not defined for option
     nvcc fatal: Unknown option '<-|--><generate-dependencies-with-compile|threads|compress-mode>
     is only supported on CUDA {n} and above
-    <requires|needs> CUDA <toolkit |version |>{n} or <higher|later|newer|above>
-    CUDA <toolkit |>{n} or <higher|later|newer|above> is required
     NVVM_ERROR_IR_VERSION_MISMATCH
     """,
     "The toolkit that compiles the code is not the release that the package needs.",
@@ -214,6 +212,7 @@ cause.error(
         "Install a newer toolkit, of the framework's own CUDA. Put it in CUDA_HOME and first on "
         "PATH, ahead of the distribution's /usr/bin/nvcc. Or use an older release of the package."
     ),
+    keywords=r"cuda|nvcc requir|need \d\sor\s(higher|later|newer|above)|(>=|least)[\sa-z]*\d",
     otherwise="driver-too-old",
 )
 cause.symptom(

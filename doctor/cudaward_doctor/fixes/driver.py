@@ -37,16 +37,15 @@ def give_gpu(host: Host) -> str:
 
 def find_a_gpu(host: Host) -> Proposal:
     """A log seldom shows whether the machine has one."""
-    text = "Use a machine with an NVIDIA GPU and its driver, or compute on the CPU."
+    proposal = advise("Use a machine with an NVIDIA GPU and its driver, or compute on the CPU.")
     if host.disk or host.shows("macos"):
-        return advise(text).adding(give_gpu(host))
+        return proposal.adding(give_gpu(host))
     if host.shows("wsl"):
-        return advise(IN_WSL)
-    return advise(
-        "If `nvidia-smi` lists a GPU where the program runs, unset CUDA_VISIBLE_DEVICES, in the "
-        "program's own code too. If it does not, or that is not enough, install the current "
-        "driver and reboot."
-    ).adding(f"{give_gpu(host)} With no NVIDIA GPU, compute on the CPU.".strip())
+        return proposal.adding(IN_WSL)
+    return proposal.adding(
+        "If this is one, and `nvidia-smi` lists the GPU, unset CUDA_VISIBLE_DEVICES, in the "
+        "program's own code too. If that is not enough, install the current driver and reboot."
+    ).adding(give_gpu(host))
 
 
 def install_driver(host: Host) -> Proposal:

@@ -26,7 +26,7 @@ def agree(host: Host, package: str | None, base: str, specifier: str = "") -> Pr
     """`package` wants a `base` within `specifier`, or else one that is not known."""
     if base == "torch":
         return _with_torch(host, package, specifier)
-    if base == "jaxlib" or (base == "jax" and package in (None, "jaxlib")):
+    if base == "jaxlib" or (base, package) == ("jax", "jaxlib"):
         return _jax(host, package)
     if package == "torch" and base == "triton":
         return pip("Let pip put back the triton that torch pins.", "torch")

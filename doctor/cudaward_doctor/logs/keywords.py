@@ -18,11 +18,14 @@ from cudaward_doctor.logs.text import squeeze
 _LONGEST_LINE = 400
 _MOST_LINES = 10
 _PICKED_OUT = 250  # characters; whoever pastes no more has picked the complaint out already
-_COMPLAINT = re.compile(r"(?:Error|Exception|(?i:error|fatal))\]?:")
+_ERROR = re.compile(r"(?:Error|Exception|(?i:error|fatal))\]?:")
+_DENIAL = re.compile(
+    r"(?i)error|exception|fatal|fail|not\b|n't|\b(no|neither|too|un[ais]\w+|mis\w+|incom\w+)\b"
+)
 # Code that a traceback quotes, a condition, and a program that only does without a faster way.
 _NO_FAULT = re.compile(
     r"raise |print\(|KeyError|INFO|TF-TRT"
-    r"|(?i:(?<!\. )\b(if|when) |fall(ing)? ?back|instead|skip|ignor|problem)"
+    r"|(?i:(?<!\. )\b(if|when) |fall(ing)? ?back|instead|skip|ignor|problem|slow)"
 )
 
 
@@ -42,7 +45,8 @@ def facts(reading: Reading, host: Host) -> list[Fact]:
 
 def _complaints(text: str) -> Iterator[str]:
     is_picked_out = len(text) <= _PICKED_OUT
-    lines = [x[:_LONGEST_LINE] for x in text.splitlines() if is_picked_out or _COMPLAINT.search(x)]
+    complaint = _DENIAL if is_picked_out else _ERROR
+    lines = [line[:_LONGEST_LINE] for line in text.splitlines() if complaint.search(line)]
     for line in reversed(lines[-_MOST_LINES:]):
         around = squeeze(text if is_picked_out else line)
         is_harmless = any(each.pattern.search(around) for each in spellings(HARMLESS))

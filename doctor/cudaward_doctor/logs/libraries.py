@@ -144,7 +144,9 @@ def _unresolved(hit: Hit, weight: Weight, reading: Reading, host: Host) -> Fact 
     by, named = hit.fields.get("by", ""), hit.fields.get("lib", "")
     user = by if is_library(by) else _requester(hit, reading)
     provider = named if is_library(named) or ".framework/" in named else None
-    is_native = user or provider or "lookup error" in hit.line or host.shows("relevant")
+    is_native = (
+        user or provider or re.search("lookup error|_ZN", hit.line) or host.shows("relevant")
+    )
     if not is_native or (
         "other" in hit.fields and not (provider and " " not in hit.fields["other"])
     ):

@@ -49,6 +49,8 @@ NOT_FOUND = (
         """
     ),
     Message("{lib} => not found", Weight.WARNING),
+    # The reason that follows may be cut off, or in another language.
+    Message("error while loading shared libraries: {lib}", Weight.SYMPTOM),
     Message("<cannot find|library not found for|unable to find library> -l{word}", Weight.WARNING),
     Message("126]...Error loading ...fbgemm.dll", Weight.ROOT, "libomp140.x86_64.dll"),
     Message("126]...Error loading ...caffe2_nvrtc.dll", Weight.ROOT, "nvcuda.dll"),

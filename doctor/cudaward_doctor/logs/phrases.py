@@ -96,7 +96,7 @@ class Phrase:
     def hits(self, window: Window, most: int = _MOST_HITS) -> Iterator[Hit]:
         """Of those that repeat with the same words around them, only the last."""
         text = window.squeezed
-        if not all(literal in text for literal in self._literals):
+        if not all(map(window.has, (self.anchor, *self._literals))):
             return
         distinct = {
             hash(text[max(0, found.start() - _CONTEXT) : found.end() + _CONTEXT]): found.start()

@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate, compress
 from typing import BinaryIO
 
@@ -70,6 +70,7 @@ class Window:
     def __init__(self, text: str, offset: int, own: range) -> None:
         self.text, self.offset, self.own = text, offset, own
         self.squeezed = squeeze(text)
+        self.has = cache(self.squeezed.__contains__)  # many phrases share their words
 
     @property
     def is_last(self) -> bool:

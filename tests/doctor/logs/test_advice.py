@@ -25,6 +25,7 @@ ROWS = [
     ("library-missing", "--target cudnn9", inside("torch", f"libcudnn_ops.so.9: {GONE}")),
     ("library-missing", "cublas-cu11", "third-party dynamic library (a.dll;cublas64_11.dll) that "
      "Paddle depends on"),
+    ("library-missing", "cudnn=7", "./plum: error while loading shared libraries: libcudnn.so.7"),
     ("library-missing", "mkl=2021", f"ImportError: libmkl_core.so.1: {GONE}"),
     ("library-missing", "TensorRT", "FileNotFoundError: Could not find: nvinfer.dll."),
     ("library-missing", "zlibwapi", "Process finished with exit code -1073740791"),
@@ -44,6 +45,7 @@ ROWS = [
     # Packages against each other.
     ("package-mismatch", "written for", "ModuleNotFoundError: No module named 'torch._six'"),
     ("package-mismatch", "numba>=0.6", "ImportError: plum requires numba version >= 0.6, but"),
+    ("package-mismatch", "Upgrade torch", "AttributeError: module 'torch' has no attribute 'xpu'"),
     ("package-mismatch", "numpy<2", "ImportError: numpy.core.multiarray failed to import"),
     ("package-mismatch", "torchvision", "procedure entry point ?dim@Tensor@at@@QEBA could not be "
      r"located in the dynamic link library C:\v\site-packages\torchvision\image.pyd"),
@@ -60,6 +62,7 @@ ROWS = [
     ("device-hidden", "Unset", SMI.format(535.54, 535.54) + "CUDA_ERROR_NO_DEVICE"),
     ("library-shadowed", "/usr/lib/wsl", SMI.format(535.112, 537.42) + "CUDA_ERROR_NO_DEVICE"),
     ("driver-not-ready", "reboot", "Call to cuInit results in CUDA_ERROR_NOT_INITIALIZED"),
+    ("permission-denied", "Profile", "CUPTI_ERROR_INSUFFICIENT_PRIVILEGES"),
     ("driver-not-ready", "reboot", "cuda driver library init failure: 205"),
     ("gpu-unsupported", "cu126", "RTX 3090, torch 1.4.0\ncuDNN: CUDNN_STATUS_EXECUTION_FAILED"),
     ("gpu-unsupported", "faiss", "Faiss assertion 'err == CUBLAS_STATUS_SUCCESS' failed"),
@@ -77,6 +80,7 @@ UNKNOWN = [
     ("library-off-path", "PlumError: unable to locate a working nvcc"),
     ("library-missing", "PlumError: a library for CUDA has not been installed"),
     ("version-mismatch", "PlumError: expected another version of cuDNN"),
+    ("version-mismatch", "PlumError: this needs CUDA 12.4 or later"),
     ("system-too-old", "PlumError: this requires GLIBC 2.28"),
 ]
 HEALTHY = [
@@ -85,6 +89,8 @@ HEALTHY = [
     "FileNotFoundError: [Errno 2] No such file or directory: 'weights/gpu_model.pt'",
     "The detected CUDA version (11.8) has a minor version mismatch. This shouldn't be a problem.",
     "ModuleNotFoundError: No module named 'requests'",
+    "Built with CUDA support: yes\nThe NVIDIA driver was upgraded, and CUDA's version matches",
+    "This package requires CUDA 11.8 or higher.\nFound CUDA 12.4",
     "Error: the GPU kernel is not supported, falling back to the plain one",
     "step ok\n" * 40 + "we looked, and a GPU could not be used",
 ]
