@@ -67,7 +67,8 @@ def gpu_build(host: Host, package: str | None, replacing: tuple[str, ...] = ()) 
             return advise(f"JAX has no CUDA build for Windows. {_WSL}")
         return pip("Install JAX's CUDA plugin.", "--upgrade", f"jax[cuda{max(major, 12)}]")
     if package == "faiss":
-        return install("Install Faiss's GPU build in place of faiss-cpu.", f"{CONDA} faiss-gpu")
+        text = "Install Faiss's GPU build in place of faiss-cpu."
+        return install(text, f'{CONDA} "faiss=*=*cuda*"')
     swaps = {
         "onnxruntime": (_onnxruntime(major), ("onnxruntime", "onnxruntime-gpu")),
         "paddlepaddle": ("paddlepaddle-gpu", ("paddlepaddle",)),

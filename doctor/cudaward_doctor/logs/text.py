@@ -25,7 +25,7 @@ _SKIPPED = b" \n'\"`_*\\"
 _LOWER = bytes(range(256)).lower()
 _KEPT = bytes(byte not in _SKIPPED for byte in range(256))
 
-_CONTROL = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f]")
+_CONTROL = bytes(byte for byte in (*range(32), 127) if byte not in b"\t\n\r\x1b")
 _COLOUR = re.compile(
     r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033|\^\[|#033|\u241b)"
     r"(?:\[[\d;:?]{0,40}[A-Za-z]|\(B|\]\d;[^\x1b\n]{0,500}\x1b\\)"
@@ -109,7 +109,7 @@ def _ascii(text: str) -> bytes:
 
 
 def _clean(chunk: bytes) -> str:
-    text = _CONTROL.sub(b"", chunk).decode(errors="replace")
+    text = chunk.translate(None, _CONTROL).decode(errors="replace")
     text = _JSON_LINE.sub(_message, text.replace("\r\n", "\n").replace("\r", "\n"))
     text = _ESCAPED_BREAK.sub("\n", _COLOUR.sub("", text)).replace("\t", " ").replace("\r", "")
     text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
