@@ -25,7 +25,8 @@ def _fix(fact: Fact) -> Proposal:
         fact.host.package_of(fact.library) or fact.name.file or framework_of(fact) or "the package"
     )
     return install(
-        f"Install a build of {what} for an older processor, or build it on this machine. On Apple "
+        f"Install a build of {what} for an older processor, as conda's or an old release is, or "
+        "build it on this machine. On Apple "
         "silicon use an arm64 Python and image; in a virtual machine, pass the host's processor "
         "through."
     )
@@ -53,8 +54,8 @@ def _illegal_instruction(fact: Death) -> Verdict | None:
     return cause.verdict(fact, summary, _fix(fact), odds, evidence, weight=Weight.ERROR)
 
 
-cause.sign(summary="{path} {reason}.", name="instructions")
-cause.sign(
+cause.state("instructions", "{path} {reason}.")
+cause.root(
     """
     library was compiled to use {word} instructions, but these aren't available
     jaxlib was built using {word} instructions, which your CPU
@@ -63,12 +64,8 @@ cause.sign(
     does not meet the minimum requirements for use of the Intel(R) Math Kernel
     built with baseline optimizations: ... but your machine doesn't support
     """,
-    weight=Weight.ROOT,
-)
-cause.sign(
     prose=rf"""
     (cpu|processor) (does no?t (support|have)|lacks) {A} (avx|sse|fma) {MATTERS}
     requires? (a cpu with)? (avx|sse4) [\w,]{{0,30}}? (cpu|support|instruction) {MATTERS}
     """,
-    weight=Weight.WARNING,
 )

@@ -1,15 +1,23 @@
 """The driver is installed, and will not start."""
 
 from cudaward_doctor.cause import Cause, Check, shows
-from cudaward_doctor.facts import Observed, Weight
+from cudaward_doctor.facts import Observed
+from cudaward_doctor.fixes import driver
 from cudaward_doctor.fixes.proposal import Proposal, advise, run
-from cudaward_doctor.prose import CANNOT, CUDA_SAYS, GPUS, A
+from cudaward_doctor.prose import CANNOT, CUDA_SAYS, GPU_WORD, GPUS, A
+
+_INIT_FAILED = "(init(iali[sz]ation)? fail|failed to init)"
 
 
 def _reload(fact: Observed) -> Proposal:
-    if not fact.host.shows("linux") or fact.host.shows("wsl"):
+    if fact.host.shows("wsl"):
+        return advise(driver.IN_WSL)
+    if not fact.host.shows("linux"):
         return advise("Restart the machine. If it stays, update the NVIDIA driver.")
-    text = "Reload its nvidia_uvm module, on the host and with no program using the GPU. Or reboot."
+    text = (
+        "Reload its nvidia_uvm module, on the host and with no program using the GPU, and restart "
+        "any container. Or reboot. If it stays, install the current driver."
+    )
     return run(text, "sudo modprobe -r nvidia_uvm", "sudo modprobe nvidia_uvm")
 
 
@@ -21,28 +29,39 @@ cause = Cause(
     Check("nvidia-smi", "fails too"),
     blames="driver",
 )
-cause.sign(
-    summary="The NVIDIA kernel module is not loaded.",
-    fix=run("Load it. If that fails, `dmesg` says why.", "sudo modprobe nvidia"),
-    name="module-not-loaded",
+cause.state(
+    "module-not-loaded",
+    "The NVIDIA kernel module is not loaded.",
+    run("Load it. If that fails, `dmesg` says why.", "sudo modprobe nvidia"),
 )
-cause.sign(
-    summary="The NVIDIA kernel module was not built for this kernel, {kernel}.",
-    fix=run(
+cause.state(
+    "module-not-built",
+    "The NVIDIA kernel module was not built for this kernel, {kernel}.",
+    run(
         "Install this kernel's headers, and build it.",
         "sudo dkms autoinstall",
         "sudo modprobe nvidia",
     ),
-    name="module-not-built",
 )
-cause.sign(
+cause.root(
     "could not insert 'nvidia...': <Key was rejected by service|Required key not available>",
     "Secure Boot refuses the driver's kernel module, which is not signed.",
     "Enrol the module's key with mokutil and reboot, or install the distribution's signed driver.",
     name="secure-boot",
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.error(
+    """
+    Bad return status for module build......nvidia
+    Unable to find the kernel source tree for the currently running kernel
+    <The nvidia kernel module was not created|error occurred while ~ "Building kernel modules">
+    Unable to load the <kernel module 'nvidia.ko'|'nvidia-drm' kernel module>
+    """,
+    "The driver's kernel module could not be built for this kernel.",
+    "Install this kernel's headers and the gcc that built it. Then install the newest driver from "
+    "the distribution's packages, since an old one does not build for a new kernel.",
+    otherwise="compiler-unsupported",
+)
+cause.root(
     """
     NVRM: ~probe routine <was not called|failed>
     NVRM: ...<rm_init_adapter failed|Failed to copy vbios|Cannot initialize GSP firmware>
@@ -59,15 +78,14 @@ cause.sign(
         "lspci -k -d 10de:",
     ),
     name="gpu-taken",
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.error(
     "/dev/nvidia-<uvm|uvm-tools|modeset>: no such file or directory",
     lambda fact: f"There is no {fact.fields.get('node', 'device file')}, which CUDA needs.",
     run("Make the device files, on the host.", "sudo nvidia-modprobe -c 0 -u"),
     name="no-device-files",
 )
-cause.sign(
+cause.error(
     "^No devices were found",
     "nvidia-smi reaches the driver, which has started no GPU.",
     advise(
@@ -78,7 +96,7 @@ cause.sign(
     otherwise="no-device device-hidden",
     only_if=shows("relevant"),
 )
-cause.sign(
+cause.root(
     "CUDA_ERROR_SYSTEM_NOT_READY\nsystem not yet initialized",
     "The NVSwitch fabric is not up.",
     run(
@@ -86,9 +104,8 @@ cause.sign(
         "sudo systemctl start nvidia-fabricmanager",
     ),
     statuses=(802,),
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.error(
     """
     CUDA_ERROR_<MPS_|DEVICE_NOT_LICENSED>
     MPS <client failed to connect|server is not ready|client has been terminated>
@@ -98,18 +115,21 @@ cause.sign(
     "Restart that service, and read its log.",
     statuses=(102, 805, 806, 807, 808, 809, 810),
 )
-cause.sign(
+cause.error(
     """
     CUDA-capable device<s are|(s) is/are> busy or unavailable
     CUDA_ERROR_DEVICE<S|>_UNAVAILABLE
     exclusive-thread device already in use
     """,
     "Another process holds the GPU exclusively, or its compute mode forbids use.",
-    "End that process, or set the compute mode to Default with `nvidia-smi -c 0`.",
+    lambda fact: advise(
+        "End that process, or set the compute mode to Default with `nvidia-smi -c 0`. If no "
+        f"process holds it: {_reload(fact).text}"
+    ),
     statuses=(46,),
     otherwise="out-of-memory",
 )
-cause.sign(
+cause.root(
     """
     has fallen off the bus
     GPU <is lost|requires reset>
@@ -120,10 +140,9 @@ cause.sign(
     """,
     "The driver has lost contact with the GPU.",
     "Reboot. If it comes back, check the card's power, cooling and seating.",
-    weight=Weight.ROOT,
     otherwise="no-device",
 )
-cause.sign(
+cause.warning(
     """
     CUDA unknown error
     CUDA_ERROR_<UNKNOWN|ILLEGAL_STATE>
@@ -134,23 +153,24 @@ cause.sign(
     """,
     "The driver would not start, and gives no reason. A suspend often leaves it so.",
     statuses=(30, 401, 999),
-    weight=Weight.WARNING,
     otherwise="driver-mismatch",
 )
-cause.sign(
+cause.symptom(
     prose=rf"""
     ({CANNOT} init(iali[sz]e)?|(error|failed) initiali[sz]ing) {A} (cuda|nvml|gpu|nvidia)
-    (cuda|nvml) (driver|runtime|backend|\w*\.jl)? (init(iali[sz]ation)? fail|failed to init)
+    (cuda|nvml) (driver|runtime|backend|rt|\w*\.jl)? (library|vram)? {_INIT_FAILED}
+    call to cuinit results in|cuinit (returned|err|: cuda error)|error from cudagetdevicecount
+    nvrm(gpulibopen|memmgrinit) failed
     (cuinit|cu(ctxcreate|deviceprimaryctxretain)|cudagetdevice(count)?) (\(0?\))? fail
     (failed call to|gpuarrayexception:|error calling) (cuinit|nvml\.?init)|error at driver init
     failed initializing streamexecutor for cuda|cuda\.init\(\) pycuda\.driver\.\w+error
     {CANNOT} (create {A} cuda context|get {A} (number of {GPUS}|cuda device count))
     {CUDA_SAYS} (initialization|unknown) error|cuda is installed, but device gpu
-    cuda error .{{0,40}} while calling init
+    cuda error .{{0,40}} while calling init|wasnt able to create a context
     """,
     summary="CUDA would not start, and its message does not say why.",
+    keywords=rf"{GPU_WORD} \binit|start|context|driver fail|unable|cannot|could.not",
     name="refused-start",
-    weight=Weight.SYMPTOM,
     otherwise="no-device driver-mismatch fork-after-init",
     only_if=shows(unless=("gpu-works",)),
 )

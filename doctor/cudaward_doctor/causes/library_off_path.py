@@ -7,7 +7,7 @@ from string import Template
 
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, replay, shows, where
 from cudaward_doctor.causes._files import extension_of, missed
-from cudaward_doctor.facts import NotFound, Observed, Weight
+from cudaward_doctor.facts import NotFound, Observed
 from cudaward_doctor.fixes import search_path
 from cudaward_doctor.fixes.proposal import Proposal, install, run, setting
 from cudaward_doctor.installed import catalog, variables
@@ -15,7 +15,7 @@ from cudaward_doctor.installed.names import numbers
 from cudaward_doctor.installed.places import OVERRIDE, glob
 from cudaward_doctor.installed.search import Miss
 from cudaward_doctor.installed.surroundings import read_text
-from cudaward_doctor.prose import ABSENT, CANNOT, FIND, IS, A
+from cudaward_doctor.prose import ABSENT, CANNOT, FIND, IS, MISSING_WORD, A
 
 cause = Cause(
     "library-off-path",
@@ -51,7 +51,7 @@ def _on_disk(fact: NotFound) -> Verdict | None:
     elif folder in _configured_folders(fact.search.around.root):
         text = f"Refresh ld.so's cache, which is older than the file, or set {variable}."
         proposal = replace(proposal, text=text, commands=("sudo ldconfig",))
-    return cause.verdict(fact, summary, proposal, library=file)
+    return cause.verdict(fact, summary, proposal)
 
 
 @cause.rule(NotFound)
@@ -87,7 +87,7 @@ def _in_a_log(fact: NotFound) -> Verdict | None:
         proposal = proposal.adding(
             f"A toolkit has it in /usr/local/cuda/lib64, and a wheel in site-packages/{inside}."
         )
-    return cause.verdict(fact, summary, proposal, odds, evidence, library=name.file)
+    return cause.verdict(fact, summary, proposal, odds, evidence)
 
 
 def _unexpanded(fact: NotFound, folder: Path) -> str | None:
@@ -107,21 +107,32 @@ def _configured_folders(root: Path) -> list[str]:
 
 def _toolkit(fact: Observed) -> Proposal:
     text = (
-        "A compiler and headers are needed, which the driver and torch's wheels lack. Install the "
-        "CUDA toolkit in the major release that the framework was built for"
+        "A compiler and headers are needed, which the driver and torch's wheels lack. If there is "
+        "no toolkit, install one in the major release that the framework was built for"
     )
     if fact.host.shows("windows"):
-        return install(f"{text}, and set CUDA_PATH to its folder.")
-    text += " (in a container, use a `devel` image). Then set CUDA_HOME, and put its bin on PATH."
+        return install(f"{text}. Set CUDA_PATH and CUDA_HOME to it, and put its bin on PATH.")
+    text += (
+        ": NVIDIA's, conda's cuda-toolkit, or in a container a `devel` image. Set CUDA_HOME to its "
+        "folder, put its bin on PATH, and clear what the build has cached."
+    )
     exports = "export CUDA_HOME=/usr/local/cuda", 'export PATH="$CUDA_HOME/bin:$PATH"'
     return Proposal("variables", text, exports)
 
 
 _TOOLKIT = (
     "(nvcc|ptxas|cicc|cuda (toolkit|toolset|compiler|sdk|headers|home|path|root|installation)"
-    r"|cuda(runtime(api)?|fp16)?\.h) (\.exe|binary|compiler|executable|directory)?"
+    r"|(cuda(runtime(api)?|fp16)?|cublas(v2|lt)|cusparse|cusolverdn|curand(kernel)?|cufft)\.h"
+    r"|thrust/\w+\.h|cuda toolkit root dir) (\.exe|binary|compiler|executable|directory)?"
 )
-cause.sign(
+cause.warning(
+    """
+    Failed to detect a default CUDA architecture
+    The CUDA compiler identification is unknown...CMake Error
+    Specify CUDA_TOOLKIT_ROOT_DIR
+    Your CUDA environment is invalid
+    cannot find -l<cudart|cudadevrt|curand|cublas|cufft|cusparse|cusolver|nvrtc>
+    """,
     prose=rf"""
     {_TOOLKIT} ({ABSENT}|is not recognized as|(environment variable)? is not set|does not exi)
     ({CANNOT} ({FIND}|invoke|launch)|error invoking) {A} (suitable version of)? {_TOOLKIT}
@@ -129,13 +140,13 @@ cause.sign(
     no (cmake)? {_TOOLKIT} (({IS}|could be) found|in \()
     (no such file or directory|cannot open (source|include) file) [\w/.:-]{{0,60}}? {_TOOLKIT}
     """,
+    keywords=rf"nvcc|ptxas|cuda.?(home|path|root|toolkit)|\bcu\w+\.lib error|not {MISSING_WORD}",
     summary="The CUDA toolkit was not found.",
     fix=_toolkit,
-    weight=Weight.WARNING,
     otherwise="library-missing",
     only_if=shows(unless=("did-without",)),
 )
-cause.sign(
+cause.error(
     "libdevice <|~ but was >not found at\nCan't find libdevice directory\nMissing libdevice file",
     "The compiler cannot find CUDA's libdevice.",
     Proposal(
@@ -147,14 +158,14 @@ cause.sign(
     otherwise="library-missing",
     library="libdevice.10.bc",
 )
-cause.sign(
-    summary=f"{{lib}} is installed, but not under {OVERRIDE}, which rules out other places.",
-    fix=lambda fact: setting(
+cause.state(
+    "pinned-out",
+    f"{{lib}} is installed, but not under {OVERRIDE}, which rules out other places.",
+    lambda fact: setting(
         fact.host, f"Link cuDNN's files into that toolkit, or unset {OVERRIDE}.", {OVERRIDE: None}
     ),
-    name="pinned-out",
 )
-cause.sign(
+cause.error(
     "libcuda.so cannot found",
     "Triton looks for the driver's library in ld.so's cache, which does not list it.",
     run(

@@ -3,7 +3,7 @@
 import resource
 
 from cudaward_doctor.cause import Cause, Check, Odds, shows
-from cudaward_doctor.facts import Observed, Weight
+from cudaward_doctor.facts import Observed
 from cudaward_doctor.fixes.proposal import Proposal, advise, run
 from cudaward_doctor.prose import CANNOT, CUDA_SAYS, MATTERS
 
@@ -12,7 +12,7 @@ _ON_THE_GPU = advise(
     "batch or model, and no preallocation (TF_FORCE_GPU_ALLOW_GROWTH=true, "
     "XLA_PYTHON_CLIENT_PREALLOCATE=false)."
 )
-_MORE = "Allow the job more memory, or start fewer processes."
+_MORE = "Allow the job more memory, or start fewer processes (for a build, set MAX_JOBS)."
 cause = Cause(
     "out-of-memory",
     "Memory ran out.",
@@ -41,20 +41,20 @@ def _lift(fact: Observed) -> Proposal:
     return run("Lift the limit, in the shell or the job script that sets it.", *commands)
 
 
-cause.sign(
-    summary=lambda fact: (
+cause.state(
+    "address-limit",
+    lambda fact: (
         f"{fact.name.file or 'The program'} does not fit in the "
         f"{int(fact.fields['bytes']) >> 20:,} MiB that the process may map."
     ),
-    fix=_lift,
-    name="address-limit",
+    _lift,
 )
-cause.sign(
-    summary="The program asked for more main memory than it could get.",
-    fix="Ask for less at once, or free some. An absurd size is a bug.",
-    name="host-memory",
+cause.state(
+    "host-memory",
+    "The program asked for more main memory than it could get.",
+    "Ask for less at once, or free some. An absurd size is a bug.",
 )
-cause.sign(
+cause.error(
     """
     CUDA<|:| error:| failure 2:| failed with error| Runtime (> out of memory
     CUDA_ERROR_OUT_OF_MEMORY
@@ -66,6 +66,8 @@ cause.sign(
     NVRTC_ERROR_OUT_OF_MEMORY
     <GPU|bad_alloc:> out of memory
     OOM when allocating tensor
+    <bad_alloc: CUDA error|unable to allocate CUDA0 buffer|ExhaustedError: failed to allocate>
+    OutOfMemoryError: Allocation on device
     Dst tensor is not initialized
     RESOURCE_EXHAUSTED: Out of memory
     Out of memory allocating ... bytes (allocated so far
@@ -75,20 +77,15 @@ cause.sign(
     "The GPU has too little free memory.",
     _ON_THE_GPU,
     statuses=(2,),
-)
-cause.sign(
     prose=rf"""
     (out of|not enough|insufficient) (free)? ((gpu|cuda|video) memory|vram) {MATTERS}
     {CANNOT} allocate [\w.]{{0,30}} (gpu|cuda) memory|{CUDA_SAYS} out of memory
     free memory on device .{{0,40}} on startup is less|no available memory for the cache blocks
     """,
-    summary="The GPU has too little free memory.",
-    fix=_ON_THE_GPU,
-    weight=Weight.WARNING,
 )
-cause.sign(
+cause.root(
     """
-    The paging file is too small for this operation
+    The paging file is too small
     [WinError 1455]
     {lib}: <cannot open shared object file|cannot create shared object descriptor>: Cannot alloc
     {lib}: <failed to map segment from shared object|cannot map zero-fill pages>: Cannot alloc
@@ -96,23 +93,21 @@ cause.sign(
     "The machine has too little memory to load the libraries.",
     "Start fewer processes or workers, or allow more: a larger paging file, or a higher `ulimit "
     "-v`.",
-    weight=Weight.ROOT,
 )
-cause.sign(
+cause.error(
     "Out of memory: Kill<ed|> process\noom-kill event\nOOMKilled: true\nReason: OOMKilled",
     "The kernel killed the process when the machine's memory, or the job's share, ran out.",
     _MORE,
     only_if=shows("relevant"),
 )
-cause.sign(
-    "^Killed$\n<exit code|exited with code> 137",
+cause.symptom(
+    "^Killed$\n<exit code|exited with code> 137\nKilled signal terminated program cc1plus",
     "The process got SIGKILL, which the kernel sends when the machine's memory runs out.",
     _MORE,
-    weight=Weight.SYMPTOM,
     otherwise="crash",
     only_if=shows("relevant"),
 )
-cause.sign(
+cause.error(
     """
     insufficient shared memory (shm)
     workers are out of shared memory
@@ -125,7 +120,7 @@ cause.sign(
         "df -h /dev/shm",
     ),
 )
-cause.sign(
+cause.symptom(
     """
     Could not create cudnn handle
     Failed to get convolution algorithm
@@ -134,12 +129,16 @@ cause.sign(
     Blas <GEMM|SGEMM|xGEMM> launch failed
     <CUBLAS|CUDNN|CUSOLVER|CUSPARSE>_STATUS_NOT_INITIALIZED
     <CUSOLVER_STATUS|cuSolver|CUFFT|CUDNN_STATUS>_INTERNAL_ERROR
+    using StreamExecutor without BLAS support
+    <No algorithm worked!|cuDNN launch failure|Fail to find the dnn implementation>
     <cusolverDnCreate(~)|cublasCreate(~)|cudaMalloc> failed
     <failed to create cublas handle|Create cublas handle failed>
     Unable to find a valid cuDNN algorithm to run convolution
     """,
     "CUDA, cuDNN or cuBLAS could not start. Most often the GPU's memory is already taken.",
-    _ON_THE_GPU,
-    weight=Weight.SYMPTOM,
+    _ON_THE_GPU.adding(
+        "If memory is free, the library is not the framework's own release: take other toolkits "
+        "off the search path, and install a current build with its CUDA and cuDNN."
+    ),
     otherwise="version-mismatch driver-too-old gpu-unsupported",
 )
