@@ -229,3 +229,11 @@ def test_a_macs_gpu_is_found_in_its_io_registry_with_no_driver(tmp_path, monkeyp
         MAC_DRIVER, f"dlopen({MAC_DRIVER}, 6): image not found", None
     )
     assert finding.summary.startswith("There is an NVIDIA GPU") == bool(count)
+
+
+@pytest.mark.parametrize(("release", "capability"), [("7.5", PASCAL), ("8.0", (7, 0))])
+def test_a_toolkit_from_before_the_gpu(tmp_path, release, capability):
+    on_linux(tmp_path / "usr/local/cuda/lib64", release)
+    with pytest.raises(LoadFailure) as caught:
+        choose(tmp_path, 10000, capability)
+    assert caught.value.finding.cause == "gpu-unsupported"
