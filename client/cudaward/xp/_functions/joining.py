@@ -161,10 +161,8 @@ def insert(arr: Array, obj: Any, values: Any, axis: int | None = None) -> Array:
         raise ValueError("insert takes one place, or a vector of them")
     if ((places < -length) | (places > length)).any():
         raise IndexError(f"a place is out of bounds for axis {axis} with size {length}")
-    places, values = (
-        np.where(places < 0, places + length, places).astype(int),
-        writes.as_values(arr, values),
-    )
+    places, values = places.astype(int), writes.as_values(arr, values)
+    places[places < 0] += length
     if places.size == 1:
         values = values[(None,) * (arr.ndim - values.ndim)] if values.ndim < arr.ndim else values
         values = values if places.ndim else moveaxis(values, 0, axis)

@@ -112,7 +112,7 @@ def bincount(x: Array, /, weights: Array | None = None, minlength: int = 0) -> A
         raise ValueError("bincount takes a vector, weights of its length, and a minlength from 0")
     if x.size:
         dtypes.require_cast(x._view.dtype, "int64", "same_kind")
-    lowest, highest = _limits(x) if x.size else (0, -1)
+    lowest, highest = _limits(x).tolist() if x.size else (0, -1)
     if lowest < 0:
         raise ValueError("bincount takes no negative elements")
     if weights is not None:
@@ -127,7 +127,7 @@ def _limits(x: Array) -> Any:
 
 def _count(bins: Array, weights: Array | None, length: int) -> Array:
     values = filled(bins._block.connection, "int64", (), 1) if weights is None else weights
-    zeros = filled(bins._block.connection, values._view.dtype, (int(length),), 0)
+    zeros = filled(bins._block.connection, values._view.dtype, (length,), 0)
     return folds.combine("add", zeros, bins, values)
 
 
