@@ -191,4 +191,4 @@ def test_mistakes_are_raised_at_the_call(gpu):
     with pytest.raises(TypeError, match="no dtype <U1"):
         x + np.array(["a"])
     with pytest.raises(TypeError, match="mask"):
-        x + np.ma.array([1, 2, 3], mask=[0, 1, 0])
+        x += np.ma.array([1, 2, 3], mask=[0, 1, 0])

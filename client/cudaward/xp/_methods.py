@@ -13,7 +13,7 @@ from cudaward.xp._attributes import Flags, flatiter
 from cudaward.xp._core import dtypes, indexing, writes
 from cudaward.xp._core.copies import cast, filled
 from cudaward.xp._core.elementwise import apply_binary, apply_into
-from cudaward.xp._core.operands import NAMES
+from cudaward.xp._core.operands import NAMES, beside, has_own_rules, through_host
 from cudaward.xp._core.plans import as_result
 from cudaward.xp._dispatch import OPERAND_TYPES
 from cudaward.xp._functions import creation, selecting, views
@@ -55,6 +55,10 @@ _UNARY = {
     "__invert__": "invert",
 }
 
+_ON_HOST = {
+    name: getattr(operator, f"__{short}__", divmod)
+    for short, name in (_ARITHMETIC | _COMPARISONS).items()
+}
 _COMMON = frozenset((Array, *dtypes.WEAK_DEFAULTS))
 _Operator = Callable[[Array, Any], Any]
 
@@ -78,8 +82,13 @@ def _operators(name: str) -> tuple[_Operator, _Operator, _Operator]:
         )
 
     def augmented(self: Array, other: Any) -> Any:
-        if self._kind == SCALAR or not isinstance(other, OPERAND_TYPES):
+        if self._kind == SCALAR:
             return plain(self, other)
+        if not isinstance(other, OPERAND_TYPES):
+            if getattr(other, "__array_ufunc__", None) is None:
+                return plain(self, other)
+            writes.into(self, beside(self, result := function(self, other)))
+            return result  # as in NumPy, where a Series gives a Series and writes too
         if primitive is None or name == "power":
             return writes.into(self, apply(writes.writable(self), other))
         apply_into(primitive, writes.writable(self), (self, other), "same_kind")
@@ -90,7 +99,10 @@ def _operators(name: str) -> tuple[_Operator, _Operator, _Operator]:
 
 def _with_other(name: str, self: Array, other: Any, is_reflected: bool = False) -> Any:
     """For an operand that is neither an Array nor one of Python's numbers."""
+    kind: type = type(other)
     if isinstance(other, OPERAND_TYPES):
+        if has_own_rules(kind):  # a matrix's `*` is a product of matrices
+            return through_host(_ON_HOST[name], *(other, self) if is_reflected else (self, other))
         if name == "multiply" and self._kind == SCALAR and isinstance(other, list | tuple):
             return other * self.__index__()  # `[0] * n` repeats the list
         apply = getattr(NAMES[name], "apply", NAMES[name])
@@ -135,7 +147,6 @@ class _Methods:
     imag = property(views.imag, _set_part("imag"))
     flags = property(Flags)
     flat = property(flatiter, lambda self, value: flatiter(self).__setitem__(slice(None), value))
-    astype = creation.converted
     view = views.reinterpreted
     __getitem__ = indexing.get_item
     __setitem__ = indexing.set_item
@@ -151,6 +162,12 @@ class _Methods:
 
     def copy(self: Any, order: str = "C") -> Array:
         return cast(self, self._view.dtype, order)
+
+    def astype(self: Any, dtype: Any, *args: Any, **options: Any) -> Any:
+        try:
+            return creation.converted(self, dtype, *args, **options)
+        except dtypes.NoSuchDtype:
+            return through_host(lambda x: x.astype(dtype, *args, **options), self)
 
     def conj(self: Any) -> Any:
         return NAMES["conj"](self) if self._view.dtype.startswith("complex") else self
@@ -203,6 +220,10 @@ class _Methods:
         if stream is not None:
             raise ValueError("to_device takes no stream")
         return creation.asarray(self, device=device)
+
+    def __bytes__(self: Any) -> bytes:
+        """Or Python would take each element for one byte."""
+        return bytes(self.get())
 
     def __copy__(self: Any) -> Array:
         return cast(self, self._view.dtype, "K")

@@ -1,7 +1,7 @@
 """Brings a function's operands to the device, and its results back if they all came from here."""
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +15,7 @@ from cudaward._connection.registry import connection_for, submission
 from cudaward.xp._core import dtypes, layout
 from cudaward.xp._core.copies import stacked
 from cudaward.xp._core.plans import result_view
-from cudaward_proto.operations.views import View
+from cudaward_proto.operations.views import ITEM_SIZES, View
 
 Operand = Array | complex | None  # a scalar stays one, so that a Python scalar stays weak
 Out = Any  # an Array to write the result to, or None
@@ -33,13 +33,50 @@ def exported(function: Callable[..., _Result]) -> Callable[..., _Result]:
     return _listed(accepts_integers(function))
 
 
-def _listed(function: Callable[..., _Result]) -> Callable[..., _Result]:
-    NAMES[function.__name__] = function
+def _listed(function: Callable[..., _Result], defers: bool = False) -> Callable[..., _Result]:
+    """Programs get NumPy's answer where a device has none. Our own code gets the function as it is.
+
+    One that defers leaves to NumPy, too, a first operand that has rules of its own.
+    """
+    numpys: Any = getattr(np, function.__name__, None)
+
+    @wraps(function)
+    def listed(*args: Any, **options: Any) -> Any:
+        if defers and args and type(args[0]) is not Array and is_for_numpy(args[:1], options):
+            return through_host(numpys, *args, **options)
+        try:
+            return function(*args, **options)
+        except dtypes.NoSuchDtype:
+            if options.get("device") is not None or type(options.get("out")) is Array:
+                raise
+            result = through_host(numpys, *args, **options)
+            if _holds_arrays(result) and connection_among(args):  # they would be stale copies
+                raise
+            return result
+
+    listed.__module__ = "cudaward.xp"
+    NAMES[function.__name__] = listed if numpys else function
     return function
 
 
+def _holds_arrays(x: Any) -> bool:
+    return type(x) is np.ndarray and x.dtype.kind == "O" and np.ndarray in map(type, x.flat)
+
+
+def is_for_numpy(operands: Sequence[Any], options: dict[str, Any]) -> bool:
+    """Whether one has rules that an upload would lose, unless the result must go to an Array."""
+    has_any = any(map(has_own_rules, map(type, operands)))
+    return has_any and not connection_among((options.get("out"),))
+
+
+@cache
+def has_own_rules(kind: Any) -> bool:
+    """As a pandas Series has, whose mean skips NaN and whose sums align; or a masked array."""
+    return hasattr(kind, "__array_ufunc__") and kind not in (Array, np.ndarray, np.memmap)
+
+
 def public(function: Callable[..., _Result]) -> Callable[..., _Result]:
-    return _listed(accepts_host(function))
+    return _listed(accepts_host(function), defers=True)
 
 
 def public_view(function: Callable[..., _Result]) -> Callable[..., _Result]:
@@ -151,10 +188,28 @@ def on_host(function: Callable[..., _Result], /, *args: Any, **options: Any) -> 
     return function(*map(_downloaded, args), **{key: _downloaded(x) for key, x in options.items()})
 
 
-def _downloaded(x: Any) -> Any:
+def through_host(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """`on_host`. If there were Arrays, the arrays of numbers that it gives are uploaded."""
+    if not (connection := connection_among([*args, *options.values()])):
+        return function(*args, **options)
+    copies = {key: _downloaded(x, False) for key, x in options.items()}
+    return uploaded(function(*_downloaded(args, False), **copies), connection)
+
+
+def uploaded(result: Any, connection: Connection) -> Any:
+    """What a device cannot hold stays as it is."""
+    if type(result) in (list, tuple):
+        return type(result)(uploaded(part, connection) for part in result)
+    fits = type(result) is np.ndarray and result.dtype.name in ITEM_SIZES
+    return send(connection, result) if fits else result
+
+
+def _downloaded(x: Any, is_writable: bool = True) -> Any:
+    """A copy that is not writable makes an error of a write, which would be lost."""
     if type(x) is Array:
-        return x.get()[()] if x._kind == SCALAR else x.get()
-    return type(x)(map(_downloaded, x)) if type(x) in (list, tuple) else x
+        (host := x.get()).flags.writeable = is_writable
+        return host[()] if x._kind == SCALAR else host
+    return type(x)(_downloaded(each, is_writable) for each in x) if type(x) in (list, tuple) else x
 
 
 def deliver(result: Any, to_host: bool) -> Any:

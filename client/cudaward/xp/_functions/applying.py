@@ -12,12 +12,10 @@ from cudaward.xp._core.copies import stacked
 from cudaward.xp._core.operands import (
     NAMES,
     beside,
-    connection_among,
     exported,
     on_device,
-    on_host,
     public,
-    to_array,
+    through_host,
 )
 from cudaward.xp._functions.views import broadcast_to, expand_dims, moveaxis
 from cudaward_proto.operations.views import Shape
@@ -58,13 +56,7 @@ class vectorize:
     def __call__(self, *args: Any, **options: Any) -> Any:
         if self.pyfunc is None:  # it decorates
             return vectorize(*args, *self._settings[0], **self._settings[1])
-        result: Any = on_host(self._on_host, *args, **options)
-        if not (connection := connection_among([*args, *options.values()])):
-            return result
-        parts = result if type(result) is tuple else (result,)
-        # A device holds no strings or objects.
-        sent = [to_array(x, connection) if x.dtype.kind in "biufc" else x for x in parts]
-        return tuple(sent) if type(result) is tuple else sent[0]
+        return through_host(self._on_host, *args, **options)
 
 
 @exported

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from cudaward._arrays.array import SCALAR, Array
 from cudaward._arrays.matmul import host_array
@@ -19,6 +20,7 @@ from cudaward.xp._core.operands import (
     on_host,
     send,
     to_array,
+    uploaded,
 )
 from cudaward_proto.operations.views import Shape, View
 
@@ -78,7 +80,7 @@ def array(
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
 
-NAMES["asanyarray"] = asarray
+NAMES["asanyarray"] = NAMES["asarray"]
 
 
 @exported
@@ -237,7 +239,20 @@ def _uploading(name: str, *args: Any, **options: Any) -> Any:
     """NumPy's function reads or makes the values, on the host."""
     device = options.pop("device", None)
     made = getattr(np, name)(*args, **options)
-    return asarray(made, device=device) if isinstance(made, np.ndarray) else made
+    if isinstance(made, NpzFile):
+        made.__class__, vars(made)["_device"] = _Archive, device
+    # An upload would part it from the file or the buffer that the program writes through it.
+    is_shared = made.flags.writeable if name == "frombuffer" else isinstance(made, np.memmap)
+    return made if is_shared else uploaded(made, connection_for(device))
+
+
+class _Archive(NpzFile):
+    """Each array is uploaded as it is read."""
+
+    _device: Where
+
+    def __getitem__(self, key: str) -> Any:
+        return uploaded(super().__getitem__(key), connection_for(self._device))
 
 
 def _downloading(name: str, *args: Any, **options: Any) -> Any:

@@ -23,6 +23,8 @@ from cudaward.xp._core.operands import (
     beside,
     connection_among,
     deliver,
+    is_for_numpy,
+    through_host,
     to_array,
 )
 from cudaward.xp._core.plans import as_result
@@ -66,6 +68,8 @@ class ufunc:
         NAMES[name] = self
 
     def __call__(self, *args: Any, **options: Any) -> Any:
+        if is_for_numpy(args, options) and hasattr(np, self.__name__):
+            return through_host(getattr(np, self.__name__), *args, **options)
         if len(args) == self.nin and not options:
             return self.apply(*args)
         if not self.nin <= len(args) <= self.nargs:
