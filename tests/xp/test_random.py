@@ -105,6 +105,10 @@ def test_distributions_of_vectors(gpu):
     assert stats.kstest(shares[:, 1], stats.beta(2, 6).cdf).pvalue > UNLIKELY
     counts = rng.multinomial(30, [0.1, 0, 0.6, 0.3], N).get()
     assert (counts.sum(1) == 30).all() and abs(counts.mean(0) - [3, 0, 18, 9]).max() < 0.1
+    counts = rng.multinomial([[7], [500]], [[0.5, 0, 0, 0.1, 0], [0.2] * 5], (N // 4, 2, 2)).get()
+    assert (counts.sum(-1) == [[7], [500]]).all() and not counts[:, :, 0, 1:3].any()
+    assert abs(counts.mean(0)[1] - [[250, 0, 0, 50, 200], [100] * 5]).max() < 1
+    assert rng.multinomial(4, [1.0]).tolist() == [4]
     mixed = rng.poisson(np.tile([0, 3, 300], N // 3)).get().reshape(-1, 3)
     assert abs(mixed.mean(0) - [0, 3, 300]).max() < 1
 

@@ -38,7 +38,8 @@ def prepare_sort(operation: Sort, slabs: HostSlabs) -> Program:
 
 def _sort(source: Elements, out: Elements) -> None:
     kind = out.dtype.kind
-    out.sort(kind="stable" if kind == "c" or out.size <= _FEW else None)
+    is_counted = out.itemsize == 1  # the stable sort of bytes is a radix sort
+    out.sort(kind="stable" if kind == "c" or is_counted or out.size <= _FEW else None)
     if kind == "f" and out.size > _FEW:
         # Zeros and NaNs have signs. Each row has as many of them as it had.
         if (zeros := out == 0).any():

@@ -42,7 +42,7 @@ def _listed(function: Callable[..., _Result], defers: bool = False) -> Callable[
 
     @wraps(function)
     def listed(*args: Any, **options: Any) -> Any:
-        if defers and args and type(args[0]) is not Array and is_for_numpy(args[:1], options):
+        if defers and is_for_numpy(args[:1], options):
             return through_host(numpys, *args, **options)
         try:
             return function(*args, **options)
@@ -65,8 +65,11 @@ def _holds_arrays(x: Any) -> bool:
 
 def is_for_numpy(operands: Sequence[Any], options: dict[str, Any]) -> bool:
     """Whether one has rules that an upload would lose, unless the result must go to an Array."""
-    has_any = any(map(has_own_rules, map(type, operands)))
-    return has_any and not connection_among((options.get("out"),))
+    for operand in operands:
+        kind: type = type(operand)
+        if kind is not Array and has_own_rules(kind):
+            return not connection_among((options.get("out"),))
+    return False
 
 
 @cache

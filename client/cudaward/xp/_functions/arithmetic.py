@@ -8,7 +8,7 @@ import numpy as np
 
 from cudaward._arrays.array import SCALAR, Array
 from cudaward.xp._core import dtypes, layout, writes
-from cudaward.xp._core.copies import as_dtype, cast, filled
+from cudaward.xp._core.copies import as_dtype, cast, dense, filled, join
 from cudaward.xp._core.elementwise import apply, apply_binary, apply_into
 from cudaward.xp._core.operands import NAMES, Operand, Out, beside, exported, public
 from cudaward.xp._functions.creation import zeros_like
@@ -246,8 +246,9 @@ def packbits(a: Array, /, axis: int | None = None, bitorder: str = "big") -> Arr
     *outer, length = bits.shape
     padded = filled(a._block.connection, "uint8", (*outer, -(-length // 8) * 8), 0)
     padded[..., :length] = bits != 0
-    packed = (padded.reshape(*outer, -(-length // 8), 8) << _shifts(a, bitorder)).sum(-1, "uint8")
-    return moveaxis(packed, -1, axis or 0).copy()
+    # The product gathers the lowest bits of a word's eight bytes in its highest byte.
+    gathering = sum(1 << 56 - 8 * byte + bit for byte, bit in enumerate(_bits(bitorder)))
+    return cast(moveaxis(padded.view("uint64") * gathering >> 56, -1, axis or 0), "uint8")
 
 
 @public
@@ -257,14 +258,15 @@ def unpackbits(
     if a._view.dtype != "uint8":
         raise TypeError("unpackbits takes uint8")
     packed = a.ravel() if axis is None or not a.ndim else moveaxis(a, axis, -1)
-    *outer, length = packed.shape
-    bits = (packed[..., None] >> _shifts(a, bitorder) & 1).reshape(*outer, 8 * length)[..., :count]
-    result = filled(a._block.connection, "uint8", (*outer, max(count or 0, bits.shape[-1])), 0)
-    result[..., : bits.shape[-1]] = bits
-    return moveaxis(result, -1, axis or 0).copy()
+    table = np.arange(256, dtype=np.uint8)[:, None] >> np.array(_bits(bitorder), np.uint8) & 1
+    bits = beside(a, table.view(np.uint64)[:, 0])[packed].view("uint8")[..., :count]
+    if (extra := (count or 0) - bits.shape[-1]) > 0:
+        zeros = filled(a._block.connection, "uint8", (*bits.shape[:-1], extra), 0)
+        bits = join([bits, zeros], bits.ndim - 1, "uint8")
+    return dense(moveaxis(bits, -1, axis or 0))
 
 
-def _shifts(x: Array, bitorder: str) -> Array:
+def _bits(bitorder: str) -> range:
     if bitorder not in ("big", "little"):
         raise ValueError(f"bitorder is 'big' or 'little', not {bitorder!r}")
-    return beside(x, np.arange(8, dtype=np.uint8)[:: 1 if bitorder == "little" else -1])
+    return range(8)[:: 1 if bitorder == "little" else -1]

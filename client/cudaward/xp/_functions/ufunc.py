@@ -169,6 +169,9 @@ class ufunc:
         array, axis = as_dtype(array, name), layout.one_axis(axis, array.ndim)
         if function := self._associative(name):
             result = folds.scan(function, array, axis)
+        elif self.__name__ == "subtract":
+            first, rest = (array[(slice(None),) * axis + (n,)] for n in (slice(1), slice(1, None)))
+            result = folds.scan("add", join([first, -rest], axis, name), axis)
         elif array.size:
             rows = (array[(slice(None),) * axis + (n,)] for n in range(array.shape[axis]))
             result = stacked(list(accumulate(rows, self.apply)), axis, name)

@@ -11,10 +11,11 @@ from cudaward._arrays.array import Array
 from cudaward._connection.registry import connection_for
 from cudaward.xp import linalg
 from cudaward.xp._core import dtypes, layout, writes
-from cudaward.xp._core.copies import as_dtype, stacked
+from cudaward.xp._core.copies import as_dtype, join, stacked
 from cudaward.xp._core.elementwise import apply
 from cudaward.xp._core.operands import Out, connection_among, to_array
 from cudaward.xp._core.plans import as_result
+from cudaward.xp._functions.padding import pad
 from cudaward.xp._functions.views import broadcast_to
 from cudaward.xp.random import _rejection
 from cudaward.xp.random._stream import Stream
@@ -269,12 +270,19 @@ class Distributions:
         require(chances.ndim and (chances >= 0) & (chances <= 1), "pvals are from 0 to 1")
         require(chances[..., :-1].sum(-1) <= 1 + 1e-12, "sum(pvals[:-1]) > 1.0")
         size, left, _ = self._parameters(size, n, chances[..., 0])
-        rests, counts = 1 - (chances.cumsum(-1) - chances), []
-        for place in range(chances.shape[-1] - 1):
-            share = apply("fmax", apply("fmin", chances[..., place] / rests[..., place], 1), 0)
-            counts.append(self.binomial(left, share, size))
-            left = left - counts[-1]
-        return stacked([*counts, broadcast_to(self._array(left), size)], -1, "int64")
+        require(left >= 0, "n < 0")
+        given, outcomes = chances[..., :-1], chances.shape[-1]
+        last = apply("maximum", 1 - given.sum(-1, keepdims=True), 0)
+        chances = join([given, last], chances.ndim - 1, "float64")
+        # Each round shares out every count between the two halves of its outcomes.
+        rounds, batch = (outcomes - 1).bit_length(), chances.shape[:-1]
+        chances = pad(chances, [(0, 0)] * len(batch) + [(0, (1 << rounds) - outcomes)])
+        counts = broadcast_to(as_dtype(self._array(left), "int64"), size)[..., None]
+        for done in range(rounds):
+            halves = chances.reshape(*batch, 1 << done, 2, 1 << rounds - done - 1).sum(-1)
+            first = self.binomial(counts, apply("fmax", halves[..., 0] / halves.sum(-1), 0))
+            counts = stacked([first, counts - first], -1).reshape(*size, 2 << done)
+        return counts[..., :outcomes].copy()
 
     def multivariate_normal(
         self,
