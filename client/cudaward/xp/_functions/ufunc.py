@@ -23,6 +23,8 @@ from cudaward.xp._core.operands import (
     beside,
     connection_among,
     deliver,
+    is_for_numpy,
+    through_host,
     to_array,
 )
 from cudaward.xp._core.plans import as_result
@@ -66,6 +68,8 @@ class ufunc:
         NAMES[name] = self
 
     def __call__(self, *args: Any, **options: Any) -> Any:
+        if is_for_numpy(args, options) and hasattr(np, self.__name__):
+            return through_host(getattr(np, self.__name__), *args, **options)
         if len(args) == self.nin and not options:
             return self.apply(*args)
         if not self.nin <= len(args) <= self.nargs:
@@ -165,6 +169,9 @@ class ufunc:
         array, axis = as_dtype(array, name), layout.one_axis(axis, array.ndim)
         if function := self._associative(name):
             result = folds.scan(function, array, axis)
+        elif self.__name__ == "subtract":
+            first, rest = (array[(slice(None),) * axis + (n,)] for n in (slice(1), slice(1, None)))
+            result = folds.scan("add", join([first, -rest], axis, name), axis)
         elif array.size:
             rows = (array[(slice(None),) * axis + (n,)] for n in range(array.shape[axis]))
             result = stacked(list(accumulate(rows, self.apply)), axis, name)
