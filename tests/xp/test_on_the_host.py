@@ -1,4 +1,4 @@
-"""What is left to NumPy: dtypes that no device has, and arrays with rules of their own."""
+"""What is left to NumPy: arrays with rules of their own, and those that share a file's bytes."""
 
 import pickle
 
@@ -18,13 +18,6 @@ np.abs(s.to_frame()) | s.to_frame().agg(np.sum) | np.median(s) | x + s | s * x |
 np.mean(masked) | np.sqrt(masked) | x - masked | x < masked | matrix * x[:, None] | x * matrix
 np.sum(matrix, 1) | np.asarray(s) | np.add(s, 1, out=x).tolist()
 """
-NO_DTYPE = """
-np.array(["a", "b", "c"])[x.argsort()] | np.asarray(["1", "2"]).astype(int) | np.full(2, "a")
-np.unique(["b", "a", "b"], return_inverse=True) | np.isin(["a"], ["a", "b"]) | x.astype(str)
-np.where(x > 1, "y", "n") | np.select([x > 1], ["y"], "n") | np.empty(2, object)
-np.prod(np.arange(1, 30), dtype=object) | np.broadcast_arrays(x, [None]) | np.array([x[0], None])
-np.loadtxt(["a b"], str) | np.zeros(1, [("a", int)]) | np.diff(np.array([1, 3], "datetime64[D]"))
-"""
 
 
 def shown(result):
@@ -34,14 +27,13 @@ def shown(result):
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
-@pytest.mark.parametrize("calls", [OWN_RULES, NO_DTYPE], ids=["own rules", "no dtype"])
-def test_the_answers_are_numpys(calls):
+def test_the_answers_are_numpys():
     hosts = {
         "s": pytest.importorskip("pandas").Series([1.25, np.nan, 3], index=[7, 5, 6]),
         "masked": np.ma.array([1.0, 4, 9], mask=[0, 1, 0]),
         "matrix": np.matrix(np.arange(9).reshape(3, 3)),
     }
-    for call in calls.strip().replace("\n", " | ").split(" | "):
+    for call in OWN_RULES.strip().replace("\n", " | ").split(" | "):
         ours, theirs = (
             shown(eval(f"({call}), x", {"np": library, "x": library.array([2.0, 0, 1]), **hosts}))
             for library in (xp, np)
@@ -49,19 +41,19 @@ def test_the_answers_are_numpys(calls):
         assert ours == theirs, call
 
 
-def test_numbers_go_back_to_the_device():
+def test_a_dtype_that_no_device_has_is_refused():
     x = xp.arange(3.0)
-    assert_same(xp.broadcast_arrays(x, [None])[0], np.arange(3.0))
+    for call in lambda: x.astype(str), lambda: xp.where(x > 1, "y", "n"), lambda: xp.array(["a"]):
+        with pytest.raises(TypeError, match="no dtype"):
+            call()
 
 
-def test_what_would_be_lost_on_the_host_is_refused(gpu):
-    x = xp.arange(3.0)
-    with pytest.raises(TypeError, match="no dtype object"):
-        xp.array([x, x[1:]], dtype=object)
-    with pytest.raises(TypeError, match="no dtype <U1"):
-        xp.array(["a"], device=gpu)
-    with pytest.raises(ValueError, match="read-only"):
-        xp.copyto(x, np.ones(3, object), casting="unsafe")
+def test_pandas_does_not_take_a_mask_for_positions():
+    rows, x = pytest.importorskip("pandas").DataFrame({"a": [5, 6, 7]}), xp.arange(3)
+    with pytest.raises(TypeError, match=r"mask\.get\(\)"):
+        rows.iloc[x > 0]
+    assert [*rows.iloc[(x > 0).get()].a] == [*rows.iloc[x[1:]].a] == [6, 7]
+    assert [*rows.assign(b=x > 0).b] == np.asarray(x > 0, int).tolist() == [0, 1, 1]
 
 
 def test_functions_are_pickled_by_name():

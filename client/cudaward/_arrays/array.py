@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import operator
+import sys
 from math import prod
-from types import GenericAlias
+from types import FrameType, GenericAlias
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -124,6 +125,8 @@ class Array:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("an Array reaches the host only as a copy")
+        if dtype is not None and self._view.dtype == "bool" and _is_pandas_take(sys._getframe(1)):
+            raise TypeError("pandas would take this mask for positions 0 and 1: give it mask.get()")
         return np.asarray(self.get(), dtype)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -213,3 +216,9 @@ class Array:
         __eq__ = __ne__ = _method  # type: ignore[assignment]
         all = any = argsort = astype = conj = copy = cumsum = flatten = max = mean = min = _method
         prod = ravel = reshape = squeeze = sum = swapaxes = take = transpose = view = _method
+
+
+def _is_pandas_take(frame: FrameType) -> bool:
+    """pandas knows a mask only by its class, and `iloc` casts any other array to integers."""
+    is_of_pandas = str(frame.f_globals.get("__name__")).startswith("pandas.")
+    return is_of_pandas and frame.f_code.co_name == "take"

@@ -147,6 +147,7 @@ class _Methods:
     imag = property(views.imag, _set_part("imag"))
     flags = property(Flags)
     flat = property(flatiter, lambda self, value: flatiter(self).__setitem__(slice(None), value))
+    astype = creation.converted
     view = views.reinterpreted
     __getitem__ = indexing.get_item
     __setitem__ = indexing.set_item
@@ -162,12 +163,6 @@ class _Methods:
 
     def copy(self: Any, order: str = "C") -> Array:
         return cast(self, self._view.dtype, order)
-
-    def astype(self: Any, dtype: Any, *args: Any, **options: Any) -> Any:
-        try:
-            return creation.converted(self, dtype, *args, **options)
-        except dtypes.NoSuchDtype:
-            return through_host(lambda x: x.astype(dtype, *args, **options), self)
 
     def conj(self: Any) -> Any:
         return NAMES["conj"](self) if self._view.dtype.startswith("complex") else self

@@ -21,10 +21,6 @@ WEAK_DEFAULTS: dict[type, str] = {
 _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
-class NoSuchDtype(TypeError):
-    """NumPy has it and a device does not: strings, objects, dates and the like."""
-
-
 @cache
 def named(name: str) -> np.dtype[Any]:
     dtype: np.dtype[Any] = np.dtype(
@@ -45,7 +41,7 @@ def name_of(dtype: DTypeLike) -> str:
 @cache
 def _name(dtype: np.dtype[Any]) -> str:
     if dtype.name not in ITEM_SIZES:
-        raise NoSuchDtype(f"a device has no dtype {dtype}; the dtypes are {', '.join(ITEM_SIZES)}")
+        raise TypeError(f"a device has no dtype {dtype}; the dtypes are {', '.join(ITEM_SIZES)}")
     if not dtype.isnative:
         raise TypeError(f"a device has no dtype {dtype}: its bytes are in this machine's order")
     return dtype.name

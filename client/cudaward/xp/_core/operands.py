@@ -33,34 +33,23 @@ def exported(function: Callable[..., _Result]) -> Callable[..., _Result]:
     return _listed(accepts_integers(function))
 
 
-def _listed(function: Callable[..., _Result], defers: bool = False) -> Callable[..., _Result]:
-    """Programs get NumPy's answer where a device has none. Our own code gets the function as it is.
-
-    One that defers leaves to NumPy, too, a first operand that has rules of its own.
-    """
-    numpys: Any = getattr(np, function.__name__, None)
-
-    @wraps(function)
-    def listed(*args: Any, **options: Any) -> Any:
-        if defers and is_for_numpy(args[:1], options):
-            return through_host(numpys, *args, **options)
-        try:
-            return function(*args, **options)
-        except dtypes.NoSuchDtype:
-            if options.get("device") is not None or type(options.get("out")) is Array:
-                raise
-            result = through_host(numpys, *args, **options)
-            if _holds_arrays(result) and connection_among(args):  # they would be stale copies
-                raise
-            return result
-
-    listed.__module__ = "cudaward.xp"
-    NAMES[function.__name__] = listed if numpys else function
+def _listed(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    NAMES[function.__name__] = function
     return function
 
 
-def _holds_arrays(x: Any) -> bool:
-    return type(x) is np.ndarray and x.dtype.kind == "O" and np.ndarray in map(type, x.flat)
+def _deferring(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """It leaves to NumPy a first operand that has rules of its own."""
+    if (numpys := getattr(np, function.__name__, None)) is None:
+        return function
+
+    @wraps(function)
+    def deferring(*args: Any, **options: Any) -> Any:
+        if args and type(args[0]) is not Array and is_for_numpy(args[:1], options):
+            return through_host(numpys, *args, **options)
+        return function(*args, **options)
+
+    return deferring
 
 
 def is_for_numpy(operands: Sequence[Any], options: dict[str, Any]) -> bool:
@@ -79,7 +68,7 @@ def has_own_rules(kind: Any) -> bool:
 
 
 def public(function: Callable[..., _Result]) -> Callable[..., _Result]:
-    return _listed(accepts_host(function), defers=True)
+    return _listed(_deferring(accepts_host(function)))
 
 
 def public_view(function: Callable[..., _Result]) -> Callable[..., _Result]:
