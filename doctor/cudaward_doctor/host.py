@@ -25,6 +25,7 @@ Trait = Literal[
     "fedora", "mac-build",
     "gpu-present", "no-gpu",
     "gpu-works",  # a framework has used it
+    "gpu-listed",  # a framework has had it from the driver, and may yet fail to use it
     "smi-works", "driver-works", "driver-loaded", "no-driver", "stubs-on-path",
     "hidden",  # CUDA_VISIBLE_DEVICES hides every GPU on any machine
     "chosen", "first-chosen",  # it lists some, or starts with one that exists

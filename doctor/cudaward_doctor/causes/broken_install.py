@@ -251,3 +251,12 @@ cause.symptom(
     is_guess=True,
     only_if=_lacks_its_own,
 )
+cause.symptom(
+    keywords=r"ImportError:|No\smodule\snamed",
+    summary=lambda fact: f"{fact.host.in_use[-1]} cannot import something that it needs.",
+    fix=lambda fact: _again(fact.host, fact.host.in_use[-1]).adding(
+        "If another package is named, install that in the version that `pip check` asks for."
+    ),
+    otherwise="package-mismatch",
+    only_if=lambda fact: any(map(is_of_gpu_stack, fact.host.in_use[-1:])),
+)

@@ -113,7 +113,10 @@ cause.root(
     """,
     "There is no host compiler, which compiling for the GPU needs.",
     _any,
-    keywords=rf"\b(msvc|cl\.exe|'cl'|g\+\+|gcc|c\+\+\scompiler|visual\sstudio) {MISSING_WORD}",
+    keywords=rf"""
+    \b(msvc|cl\.exe|'cl'|g\+\+|gcc|c\+\+\scompiler|visual\sstudio) {MISSING_WORD}
+    nvcc\sfatal cl\.exe|ccbin|host\scompiler
+    """,
 )
 cause.error(
     """

@@ -14,7 +14,7 @@ cause = Cause(
     Check("nvidia-smi", "is not found, or cannot reach the driver"),
     blames="driver",
 )
-cause.when(Odds.RULED_OUT, "driver-loaded")
+cause.when(Odds.RULED_OUT, "driver-loaded", "gpu-listed")
 cause.when(Odds.LIKELY, "no-driver")
 cause.when(
     Odds.UNLIKELY, test=shows("smi-works", "driver-works", "gpu-works", unless=("container",))

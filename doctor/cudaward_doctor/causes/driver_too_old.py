@@ -3,7 +3,7 @@
 import re
 
 from cudaward_doctor import releases
-from cudaward_doctor.cause import Cause, Check, Odds, Verdict, framework_of
+from cudaward_doctor.cause import Cause, Check, Odds, Verdict, framework_of, says
 from cudaward_doctor.causes._files import provider_of, user_of
 from cudaward_doctor.facts import BuiltFor, Fact, Unresolved
 from cudaward_doctor.fixes import builds, driver, libraries
@@ -28,6 +28,11 @@ def _fix(fact: Fact, package: str | None = None, cuda: int | None = None) -> Pro
     host = fact.host
     if drop := driver.drop_compat(host):
         return drop
+    if says("Triton Error.*image is invalid")(fact):
+        return install(
+            "Triton compiles with a ptxas of its own, which may be newer than torch's CUDA. Set "
+            "TRITON_PTXAS_PATH to the ptxas of a CUDA that the driver runs, or update the driver."
+        )
     update = driver.update_driver(host, cuda or _built_for(host))
     if not host.driver_cuda:
         return install(

@@ -144,7 +144,8 @@ cause.warning(
     DLL load failed...The specified module could not be found
     DLL load failed<:| while importing>
     Unable to load DLL ~: The specified module
-    [<WinError|Error> 126]
+    WinError 126
+    [Error 126]
     LoadLibrary failed with error 126
     .dll~error <code|code:|code is|> 126
     <exit code -1073741515|0xC0000135>

@@ -20,7 +20,7 @@ def _fix(fact: Observed) -> Proposal:
 
 
 cause = Cause("no-device", _summary, _fix, Check("nvidia-smi -L", "lists no GPU"), blames="nothing")
-cause.when(Odds.RULED_OUT, "gpu-works")
+cause.when(Odds.RULED_OUT, "gpu-works", "gpu-listed")
 cause.when(Odds.UNLIKELY, "driver-works", "smi-works")
 cause.when(
     Odds.CERTAIN, test=lambda fact: fact.host.shows("no-gpu") and 100 in sign_of(fact).statuses

@@ -50,7 +50,8 @@ def _no_copy_has_it(fact: Unresolved) -> Verdict:
 cause.error(
     """
     The specified procedure could not be found
-    [<WinError|Error> 127]
+    WinError 127
+    [Error 127]
     The operating system cannot run %1
     <0xC0000139|exit code -1073741511>
     .dll~error <code|code:|code is|> 127

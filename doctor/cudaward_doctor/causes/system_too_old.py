@@ -85,7 +85,8 @@ def _newer_runtime(fact: Unresolved, path: str) -> Proposal:
         )
     package = "libstdcxx-ng" if "stdc" in fact.name.file else "libgcc-ng"
     if not host.shows("conda"):
-        return older.adding(f"Or put a newer {fact.name.file} first, such as conda's {package}.")
+        text = f"Put a newer {fact.name.file} first on {host.variable}, as from conda's {package}"
+        return older.after(f"{text} or a newer gcc. Or else:")
     commands = [f"{libraries.CONDA} {package}"]
     if path.startswith(("/lib", "/usr/lib")):  # the system's won, so conda's must come first
         commands.append(libraries.CONDA_FIRST)

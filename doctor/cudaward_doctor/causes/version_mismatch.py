@@ -258,7 +258,7 @@ cause.symptom(
     library="libcudnn",
 )
 cause.warning(
-    "XLA requires ptxas version\nYou are using ptxas {n}, but ~ requires",
+    "XLA requires ptxas version\nYou are using ptxas {n}, <but ~ requires|which is older than>",
     "The ptxas that was found is older than the framework needs.",
     pip(
         "Install a newer one, and take older toolkits off PATH.",

@@ -128,6 +128,10 @@ def build_for(host: Host, package: str | None, major: int) -> Proposal | None:
     return None
 
 
+# Its wheels bring none of these, but for cuDNN's parts, which their own cuDNN would find.
+_NOT_OF_TORCH = ("cudnn_", "nvinfer", "nvonnx", "cutensor", "npp", "nvjpeg")
+
+
 def own_libraries(host: Host, package: str | None, major: int | None = None) -> Proposal | None:
     """Has pip bring the whole set of libraries that a framework was built for."""
     major, is_linux = major or cuda_major(host), host.system == "linux"
@@ -180,8 +184,8 @@ def libraries_of(host: Host, package: str | None, name: LibraryName) -> Proposal
         return None
     if package == "tensorflow" and 11 in majors and name.version != (9,):
         return old_toolkit(host, (11, 2)).after("TensorFlow 2.5 to 2.11 needs a whole set.")
-    # No other framework's set has an optional one, and torch's cuDNN finds its own parts.
-    is_spare = name.stem.startswith("cudnn_") if package == "torch" else name.is_optional
+    # No other framework's set has an optional one.
+    is_spare = name.stem.startswith(_NOT_OF_TORCH) if package == "torch" else name.is_optional
     if not is_spare and (proposal := own_libraries(host, package, major)):
         return proposal
     if not is_cudnn or not name.version:

@@ -16,9 +16,10 @@ from cudaward_doctor.logs.traits import TRAITS
 _SYSTEM_MARKS: dict[System, str] = {
     "linux": r"\.so\.\d|/home/|/usr/lib/(x86|aarch|wsl)|linux|shared ?object|/mnt/c/",
     "macos": r"\.dylib|(?<![c:])/Users/|darwin|macosx_|Mac ?OS ?X|macOS ?\d|fault: ?11|dyld"
-    r"|Web ?Driver|Apple ?(clang|LLVM)|/Developer/NVIDIA|BuildVersion:",
-    "windows": r"\b[A-Z]:[\\/]|\.(dll|pyd|exe)\b|WinError|DLL ?load|Visual ?(Studio|C\+)|win_amd64"
-    r"|WDDM +\||MSC v\.1",
+    r"|Web ?Driver|Apple ?(clang|LLVM)|/Developer/NVIDIA|BuildVersion:|Apple ?M\d"
+    r"|/opt/homebrew",
+    "windows": r"\b[A-Z]:[\\/]|\b[c-h]:\\\w+\\|\.(dll|pyd|exe)\b|WinError|DLL ?load"
+    r"|Visual ?(Studio|C\+)|win_amd64|WDDM +\||MSC v\.1",
 }
 # A frame in a package, or else in the user's own code.
 _FRAME = re.compile(

@@ -129,7 +129,8 @@ HARMLESS = """
 
 # Each gives a status as a bare number, which a sign claims in its `statuses`.
 STATUS = """
-    <cuInit|cuInit(0)|cudaGetDeviceCount|cudaGetDeviceCount()> <returned|returns|=|failed:> {n}
+    <cuInit|cudaGetDeviceCount><|()|(0)> <returned|returns|=|failed:> {n}
+    cuda~() <failed with|returned> <error|code|status|error code><|:|#> {n}
     <cuInit|cuInit(0)|cudaGetDeviceCount> <returned|failed with|failed:> <error|code|status> {n}
     <cuInit|cudaGetDeviceCount> failed with error code {n}
     CudaAPIError: [{n}]
@@ -143,7 +144,7 @@ STATUS = """
     cudaSuccess ({n} vs. 0)
     <CUresult|cudaError|cudaError_t|CUDA runtime API error|CUDA, error code><|:|=|(> {n}
     THCudaCheck FAIL ...error={n}
-    <cuda driver library|cudart|nvcuda|nvml vram> init failure: {n}
+    <cuda driver library|cudart|nvcuda|nvml vram> <init|device memory info lookup> failure<:|> {n}
     <cuInit|cudaGetDeviceCount> err: {n}
     <CUDA error at|CUDA Error:|Failed to> ... code={n}(cuda
     OSError: (External) CUDA error({n})

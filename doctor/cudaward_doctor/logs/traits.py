@@ -21,6 +21,11 @@ TRAITS: dict[Trait, str] = {
         <CUDA|GPU> available: True
         torch.cuda.is_available()<)|:|> True
     """,
+    "gpu-listed": """
+        cuda_<gpu_|>executor.cc:{n}] <successful NUMA node read|could not open file to read NUMA>
+        Found device 0 with properties
+        Cannot dlopen some GPU libraries
+    """,
     "smi-works": "NVIDIA-SMI {n} Driver Version\nGPU 0: ...(UUID: GPU-",
     "driver-works": """
         kernel version seems to match DSO

@@ -32,7 +32,21 @@ ROWS = [
     ("library-missing", "--no-build-isolation", "ImportError: No module named 'flash_attn'"),
     ("driver-missing", "CAPABILITIES", "[h264_nvenc @ 0x1] Cannot load libnvidia-encode.so.1"),
     ("symbol-missing", "OpenBLAS", f"{SITE}/plum/_c.so: undefined symbol: sgesdd_"),
+    ("library-missing", "tensorrt-cu12-libs", inside("torch", f"libnvinfer.so.10: {GONE}")),
+    ("library-missing", "and-cuda", "tensorflow/a.cc] Could not find cuda drivers on your machine\n"
+     "tensorflow/b.cc] Cannot dlopen some GPU libraries"),
+    ("system-too-old", "Put a newer", "libstdc++.so.6: version `GLIBCXX_3.4.32' not found"),
+    ("symbol-missing", "Visual C++", "WinError 127 - while loading plum"),
+    ("broken-install", "cupy", inside("cupy", "ImportError: cannot import name stone")),
+    # Statuses of any call, and systems by their lesser marks.
+    ("no-device", "NVIDIA GPU", "cuInit() returned 100"),
+    ("driver-too-old", "Update", "cudaGetDevice() failed with error #35"),
+    ("driver-too-old", "TRITON_PTXAS_PATH", "Triton Error [CUDA]: device kernel image is invalid"),
+    ("cpu-only-build", "mps", "Torch not compiled with CUDA enabled\nChip: Apple M2"),
+    ("driver-not-ready", "Restart", "c:\\plum\\a.h:9: cudaMalloc failed: unknown error"),
     # Builds from source.
+    ("version-mismatch", "nvcc", "You are using ptxas 11.0.221, which is older than 11.1."),
+    ("compiler-unsupported", "cl.exe", "nvcc fatal : cl.exe in PATH (C:/a) differs from -ccbin"),
     ("library-off-path", "CUDA_HOME", "a.h:1:10: fatal error: cusparse.h: No such file"),
     ("library-off-path", "CUDA_HOME", "/usr/bin/ld: cannot find -lcurand"),
     ("library-missing", "CPATH", "a.h:1:10: fatal error: cudnn.h: No such file or directory"),
