@@ -10,7 +10,7 @@ import pytest
 
 import cudaward
 from cudaward._connection.pool import MAX_LENT
-from tests.machine import eventually, is_gone, segments_mapped, segments_open
+from tests.machine import eventually, freeze, is_gone, segments_mapped, segments_open
 from tests.products import assert_product, pair, random
 
 
@@ -31,8 +31,10 @@ def test_it_survives_later_jobs_close_and_the_daemons_death(machine):
         first.matmul(*pair(150, seed))
     first.close()
     daemon = machine.status()["pid"]
+    freeze(daemon)  # a spare that it has only just forked holds its sockets too
+    family = [daemon, *(child.pid for child in psutil.Process(daemon).children())]
     os.kill(daemon, signal.SIGKILL)
-    eventually(lambda: is_gone(daemon))
+    eventually(lambda: all(map(is_gone, family)))
     for seed in range(2, 8):
         second.matmul(*pair(150, seed))
     for seed, result in enumerate(held):

@@ -11,8 +11,8 @@ from cudaward_proto.operations.arrays import UFUNCS
 from tests.xp.cases import DTYPES, assert_agree, assert_same, edge_values
 
 FUNCTIONS = sorted([*UFUNCS, "real", "imag"])
-ROUNDED = """acos acosh asin asinh atan atan2 atanh cos cosh exp expm1 hypot log log10 log1p log2
-    logaddexp pow sin sinh tan tanh"""
+ROUNDED = """acos acosh asin asinh atan atan2 atanh cbrt cos cosh exp exp2 expm1 hypot log log10
+    log1p log2 logaddexp pow sin sinh tan tanh"""
 OPERATORS = """add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift eq ne lt le gt ge"""
 
 

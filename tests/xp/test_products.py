@@ -66,3 +66,21 @@ def test_mistakes_are_raised_at_the_call(gpu):
     ):
         with pytest.raises(ValueError, match=r"dot|matmul|match"):
             mistake()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_a_vector_on_either_side_with_any_strides(gpu, dtype):
+    whole = np.random.default_rng(0).integers(-3, 4, (3, 40, 600)).astype(dtype)
+    whole = whole * (1 + 2j) if whole.dtype.kind == "c" else whole
+    for call in (
+        "t[0] @ t[1, 0] | t[1, :, 0] @ t[0] | t[0].T @ t[1, :, 0] | t.ravel() @ t.ravel()[::-1]",
+        "t[:, ::-2] @ t[0, 0] | t[:, :1] @ t.transpose(0, 2, 1) | t[0, :, :1] @ t[1, 0, :1]",
+        "t[:, :1] @ t[:, 0, :, None] | t[0] @ t[:, 0, :, None] | t[0, 0, :1] @ t[1, 0, :1]",
+    ):
+        for each in call.split(" | "):
+            assert_same(eval(each, {"t": gpu.asarray(whole)}), eval(each, {"t": whole}), note=each)
+
+
+def test_a_long_dot_product_is_added_in_a_tree(gpu):
+    ones = gpu.asarray(np.full(300_000, 0.1, np.float32))
+    assert float(ones @ ones) == pytest.approx(3000, rel=1e-4)

@@ -215,3 +215,12 @@ def test_a_store_that_repeats_without_end_cannot_take_the_workers_memory(rig, mo
     store = rig.device.prepare(Store(target, target._replace(dtype="float64"), None))
     with pytest.raises(cudaward.OutOfMemory):
         store((1, 0, 4), [(1, 256, 8)], b"")
+
+
+@pytest.mark.parametrize("rows", [3, 700])
+def test_a_number_through_a_mask_of_some_axes(gpu, rows):
+    a = np.arange(rows * 100.0).reshape(rows, 10, 10)
+    x = gpu.asarray(a)
+    for t in a, x:
+        t[t[:, 0, 0] % 3 == 0], t[:, t[0, :, 0] < 50], t[1, ..., t[1, 9] > 195] = -1, -2, -3
+    assert_same(x, a)

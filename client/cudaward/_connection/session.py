@@ -76,7 +76,7 @@ class Session:
         self.closing = self.has_ended = False
         self.sender: Any = None  # from the first thing that nobody may wait for
         self.ring_from: float = 0  # a step of this cost should not wait for the sender's nap to end
-        self._spinner = Spinner()
+        self._spinner = Spinner(is_for_a_gpu=welcome.kind == "gpu" and not self.is_remote)
         self._hang_up = [(line.fd, select.POLLHUP)]
         self._stalled = -1, inf  # at which position, and when to tell the broker
         self._unheard = 0, 0  # HEARD, and how many messages have gone since
@@ -130,7 +130,7 @@ class Session:
                 stream.turn()
                 if is_done() or (until != inf and monotonic() >= until):
                     return
-                is_first = is_first and naps < 2
+                is_first = is_first and (naps < 2 or self._spinner.is_patient)
                 if stream.failure and (self.has_ended or stream.failure is not failure):
                     if self.has_ended:
                         stream.fail(stream.failure)

@@ -128,7 +128,7 @@ class _Worker:
         self.tell(Ready(*facts, device.slabs.can_export, device.is_exclusive))
 
     def _loop(self) -> NoReturn:
-        frames, spinner = self._frames, Spinner()
+        frames, spinner = self._frames, Spinner(is_for_a_gpu=self._device.is_asynchronous)
         only_frames = [(frames, _READABLE)]
         both: Any = [*only_frames, (self._broker.fileno(), _READABLE)]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
 
-from cudaward_kernels.cuda import exact
+from cudaward_kernels.cuda import exact, vector_products
 from cudaward_kernels.cuda.blas import TYPES, Blas
 from cudaward_kernels.cuda.elementwise import prepare_copy
 from cudaward_kernels.cuda.launcher import Launcher, do_nothing
@@ -31,6 +31,7 @@ class Products:
     def __init__(self, blas: Blas, launcher: Launcher, *, has_kernels: bool) -> None:
         self._blas = blas
         self._launcher = launcher
+        self._has_kernels = has_kernels
         self._largest_saving_copy = _LARGEST_SAVING_COPY if has_kernels else 0
         self.multiplier = lru_cache(maxsize=1024)(self._multiplier)
 
@@ -40,6 +41,8 @@ class Products:
             return do_nothing
         if not operation.a.shape[-1]:  # cuBLAS would leave an empty sum unwritten
             return lambda result, inputs, constants: launcher.clear(address(result), size)
+        if self._has_kernels and vector_products.suits(operation):
+            return vector_products.prepare(operation, launcher)
 
         views, copies, scratch_size = [operation.a, operation.b], [], 0
         for number, source in _to_copy(operation.a, operation.b, self._largest_saving_copy):

@@ -15,6 +15,7 @@ from cudaward.xp._core.operands import beside, connection_among
 from cudaward_proto.operations.views import MAX_AXES, Shape, View
 
 _ALL = slice(None)
+_PASS_FOR_A_WAIT = {"cpu": 1 << 16, "gpu": 1 << 26}  # elements
 _new = tuple.__new__  # a NamedTuple's own constructor takes twice as long
 
 
@@ -57,8 +58,11 @@ def set_item(x: Array, key: Any, value: Any) -> None:
     (mask, *others) = [item for item in items if not _is_basic(item)]
     if not others and type(mask) is Array and _is_mask(mask) and values.size == 1:
         view, axes, _ = _with_arrays_as_slices(x._view, items)
-        if len(axes[0]) == len(view.shape):  # so the mask costs as much as the target
-            writes.assign(x, view, values.reshape(()), mask)
+        # Finding a smaller mask's positions takes a wait, but spares a pass over the target.
+        is_cheap = prod(view.shape) <= _PASS_FOR_A_WAIT[x._block.session.welcome.kind]
+        if is_cheap or len(axes[0]) == len(view.shape):
+            spread = mask.reshape(*mask.shape, *[1] * (len(view.shape) - axes[0].start - mask.ndim))
+            writes.assign(x, view, values.reshape(()), spread)
             return
     view, axis, indices, are_distinct = _select(x, items)
     writes.put(x, view, axis, indices, values, are_distinct)

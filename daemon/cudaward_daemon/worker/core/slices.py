@@ -10,6 +10,7 @@ from cudaward_daemon.worker.core.memory import MustWait
 from cudaward_daemon.worker.core.plans import Plan, Plans
 from cudaward_daemon.worker.core.steps import Inherited, Refused, Steps
 from cudaward_daemon.worker.core.stream import Stream
+from cudaward_daemon.worker.core.windows import may_begin_window
 from cudaward_kernels.device import Device, DeviceLost
 from cudaward_proto.activity import (
     BEGAN_NS,
@@ -91,17 +92,15 @@ class Slices:
                     if count:
                         break
                     raise ProtocolError(f"this is no step and no free: {entry!r:.80}") from None
-                # A step that a request follows is the commonest, and has nothing to be fused with.
-                if plan.fuses and position >= stream.singly_until and budget > 0:
-                    after = queue[position - first + 1 : position - first + 2]
-                    if not after or type(after[0]) is not tuple or after[0][-1:] == (None,):
-                        try:
-                            if done := self._fuse(stream, plan, position, count, budget):
-                                position, count, budget = done
-                                continue
-                        except MustWait as waiting:
-                            request = waiting.request
-                            break
+                may_fuse = plan.fuses and position >= stream.singly_until and budget > 0
+                if may_fuse and may_begin_window(queue, position - first, plan, plans):
+                    try:
+                        if done := self._fuse(stream, plan, position, count, budget):
+                            position, count, budget = done
+                            continue
+                    except MustWait as waiting:
+                        request = waiting.request
+                        break
                 budget -= plan.cost
                 if budget < 0 and count:
                     break

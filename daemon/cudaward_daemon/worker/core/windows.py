@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from cudaward_daemon.worker.core.plans import Plan, Plans
 
 _MOST_STEPS, _MOST_ENTRIES = 128, 512
+_GLANCE = 6  # entries: a step is seldom followed by more frees
 
 Operand = int | tuple[int, int]  # a block's number; with a start, unless that is 0
 
@@ -22,6 +23,19 @@ class Window(NamedTuple):
     end: int  # in the queue
     cost: float  # of its steps, if they ran singly
     is_open: bool  # it ends only because the queue does
+
+
+def may_begin_window(queue: list[Any], start: int, plan: Plan, plans: Plans) -> bool:
+    """A quick look, which spares a lone step the cost of `look_ahead`."""
+    if plan.writes:
+        return False
+    for entry in queue[start + 1 : start + _GLANCE]:
+        if type(entry) is tuple:
+            try:
+                return plans[entry[0]][0].fuses
+            except (TypeError, ValueError, IndexError):
+                return False
+    return True
 
 
 def look_ahead(queue: list[Any], start: int, plans: Plans, budget: float, may_store: Any) -> Window:
