@@ -25,6 +25,7 @@ Trait = Literal[
     "fedora", "mac-build",
     "gpu-present", "no-gpu",
     "gpu-works",  # a framework has used it
+    "cuda-called",  # the program has made a CUDA call, so it was built with CUDA
     "gpu-listed",  # a framework has had it from the driver, and may yet fail to use it
     "smi-works", "driver-works", "driver-loaded", "no-driver", "stubs-on-path",
     "hidden",  # CUDA_VISIBLE_DEVICES hides every GPU on any machine

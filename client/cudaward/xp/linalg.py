@@ -288,7 +288,7 @@ def vector_norm(x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: 
         raise ValueError(f"Invalid norm order {ord!r} for vectors")
     if ord == 2:
         if axis is None and not keepdims and x.dtype.kind == "f" and x.itemsize > 2:
-            flat = views.ravel(x, "K")
+            flat = x if x.ndim == 1 else views.ravel(x, "K")
             return apply("sqrt", products.product(flat, flat))
         return apply("sqrt", _squares(x).sum(axis, keepdims=keepdims))
     sizes = abs(x)

@@ -37,6 +37,11 @@ def provider_of(fact: Unresolved) -> str | None:
     return fact.host.seen(fact.library) if fact.library else next(by_name, None)
 
 
+def is_unlinked(fact: Unresolved) -> bool:
+    """Every release of cudart has this symbol, so none was loaded."""
+    return not fact.library and "cudaRegisterFatBinary" in [x.lstrip("_") for x in fact.symbols]
+
+
 def user_of(fact: Unresolved) -> str:
     return names.parse(fact.user).file if fact.user else "A library"
 

@@ -139,7 +139,8 @@ cause.root("libbitsandbytes_cpu.so: undefined symbol: c", package="bitsandbytes"
 cause.error("Invalid Input: 'gpu_hist', valid values", package="xgboost")
 cause.error("is_built_with_cuda()<|)|:> False", package="tensorflow")
 cause.error(
-    "has no attribute <StandardGpuResources|index_cpu_to_|GpuIndex|GpuClonerOp|GpuMultiple>",
+    "<has no attribute|NameError: name> <StandardGpu|GpuResources|index_cpu_to_|GpuIndex"
+    "|GpuClonerOp|GpuMultiple>",
     package="faiss",
 )
 cause.error(
@@ -261,6 +262,7 @@ cause.warning(
     compile \w{{0,20}} with use cuda = (1|on) to|please install the (cuda|gpu) version of
     """,
     keywords=rf"{GPU_WORD} compil|buil[dt] without|cpu.only|=on\b|with\s(cuda|gpu)\ssupport",
+    only_if=shows(unless=("cuda-called",)),
 )
 
 

@@ -80,7 +80,7 @@ cause.root(
     name="gpu-taken",
 )
 cause.error(
-    "/dev/nvidia-<uvm|uvm-tools|modeset>: no such file or directory",
+    "/dev/nvidia<0|-uvm|-uvm-tools|-modeset>: no such file or directory",
     lambda fact: f"There is no {fact.fields.get('node', 'device file')}, which CUDA needs.",
     run("Make the device files, on the host.", "sudo nvidia-modprobe -c 0 -u"),
     name="no-device-files",

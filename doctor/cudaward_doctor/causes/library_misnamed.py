@@ -49,10 +49,12 @@ def _under_another_name(fact: NotFound) -> Verdict | None:
     summary = f"The program asks for {name.file}, which is installed only with a version."
     text = (
         f"Add a link named {name.file} beside the file that `ldconfig -p` lists, and put its "
-        "folder on LIBRARY_PATH for a linker."
+        f"folder on {host.variable} for a program, or on LIBRARY_PATH for a linker."
     )
     if name.stem == "cuda":
-        text += " The toolkit's lib64/stubs serves that too. If it lists none, install the driver."
+        text += (
+            " A linker can use the toolkit's lib64/stubs. If none is listed, install a driver."
+        )
     is_usual = name.is_driver and not host.shows("wsl", "no-driver")
     odds = Odds.LIKELY if is_usual else Odds.POSSIBLE
     return cause.verdict(fact, summary, Proposal("link", text), odds)

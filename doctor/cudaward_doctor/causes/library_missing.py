@@ -321,3 +321,9 @@ cause.error(
     "pip builds the package in an environment of its own, which has no torch.",
     "Install torch first, and then the package with pip's --no-build-isolation.",
 )
+cause.error(
+    "failed to initialize: Unable to load CUDA.",
+    "JAX cannot load the runtime of the CUDA that it was built for.",
+    otherwise="version-mismatch library-off-path",
+    package="jax",
+)

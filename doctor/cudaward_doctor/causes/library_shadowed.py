@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, replay, sign_of, where
-from cudaward_doctor.causes._files import provider_of, user_of
+from cudaward_doctor.causes._files import is_unlinked, provider_of, user_of
 from cudaward_doctor.facts import Fact, Observed, Shadowed, Unresolved
 from cudaward_doctor.fixes import libraries, search_path
 from cudaward_doctor.fixes.proposal import Proposal
@@ -43,7 +43,8 @@ def _hides_a_better_copy(fact: Shadowed) -> Verdict:
 def _in_a_log(fact: Unresolved) -> Verdict | None:
     provider, user = provider_of(fact), fact.user or ""
     name = names.parse(provider or "")
-    if not fact.is_quoted or name.is_driver or names.GLIBC.fullmatch(name.file):
+    is_elsewhere = name.is_driver or names.GLIBC.fullmatch(name.file) or is_unlinked(fact)
+    if not fact.is_quoted or is_elsewhere:
         return None
     summary = (
         f"{user_of(fact)} needs what the loaded {name.file or 'library'} lacks, so a copy from "

@@ -274,6 +274,7 @@ _complaint("<incompatible|mismatched> Protobuf Gencode/Runtime ~: gencode {n}", 
 _complaint("MMCV=={n} is used but incompatible. Please install mmcv>=~, ~{m}", "mmcv<{m}")
 for _phrases, _test in (
     ("cannot import name ~ from {word}\nNo module named {word}.", _is_from_another_release),
+    ("^from {word} import ~ImportError: cannot import name", _is_between_packages),  # before 3.7
     ("<AttributeError|its traceback)|error>: module {word} has no attribute", _is_between_packages),
 ):
     cause.symptom(

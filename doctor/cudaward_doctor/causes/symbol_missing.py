@@ -3,7 +3,7 @@
 import re
 
 from cudaward_doctor.cause import Cause, Check, Odds, Verdict, inspect, where
-from cudaward_doctor.causes._files import provider_of, user_of
+from cudaward_doctor.causes._files import is_unlinked, provider_of, user_of
 from cudaward_doctor.facts import Unresolved
 from cudaward_doctor.fixes import libraries
 from cudaward_doctor.fixes.proposal import install
@@ -26,6 +26,10 @@ def _no_copy_has_it(fact: Unresolved) -> Verdict:
     if re.match(r"_*Py", lacking):
         summary = f"{user} needs {lacking}, so it was built for another Python."
         proposal, provider = install(f"Build or install {package or user} for this Python."), None
+    elif is_unlinked(fact):
+        summary = f"{user} has CUDA kernels, and was linked without the CUDA runtime."
+        proposal = install("Link it again with -lcudart, or with nvcc, or build it without CUDA.")
+        provider = None
     elif _OF_BLAS.match(lacking):
         summary = f"{user} needs {lacking}, which the BLAS or LAPACK that was loaded lacks."
         proposal = install(

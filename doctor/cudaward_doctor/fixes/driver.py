@@ -44,7 +44,8 @@ def find_a_gpu(host: Host) -> Proposal:
         return proposal.adding(IN_WSL)
     return proposal.adding(
         "If this is one, and `nvidia-smi` lists the GPU, unset CUDA_VISIBLE_DEVICES, in the "
-        "program's own code too. If that is not enough, install the current driver and reboot."
+        "program's own code too. Ray and Slurm empty it unless the task asks for a GPU. If that "
+        "is not enough, install the current driver and reboot."
     ).adding(give_gpu(host))
 
 

@@ -120,6 +120,7 @@ def _with_torch(host: Host, package: str | None, specifier: str) -> Proposal:
         text += " Each release of it is for one torch, and pip picks it."
         if not torch:
             text += " Add torch==YOUR_VERSION to the command, and that build's --index-url."
+        index = index if names.numbers(torch) >= (2, 1) else ()  # PyTorch's has no older xformers
         return pip(text, "--upgrade", *["--force-reinstall"] * bool(index), package, *keep, *index)
     if package and re.fullmatch(_PINS_TORCH, package):
         pin = f"{package}=={version}" if (version := host.version_of(package)) else package

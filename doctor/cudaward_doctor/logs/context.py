@@ -58,7 +58,7 @@ _SPEAKERS = {
 _SURROUNDINGS: dict[Trait, str] = {
     "container": r"\b\w{1,32}@[0-9a-f]{12}\b|\b[Ii]n(side)? (a|the|my) ([Dd]ocker )?container"
     r"|\b(docker|podman) (run|compose)\b|Error response from daemon",
-    "wsl": r"@(?:DESKTOP|LAPTOP)-\w+:[~/]|\bWSL\b"
+    "wsl": r"@(?:DESKTOP|LAPTOP)-\w+:[~/]|(?i:\bWSL\b)|/mnt/[cd]/"
     r"|NVIDIA-SMI ([\d.]+) +Driver Version: (?!\1 )\d{3}\.\d\d ",  # Linux's tool, Windows's driver
     "arm": "aarch64",
 }

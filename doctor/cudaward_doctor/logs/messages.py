@@ -117,6 +117,7 @@ HARMLESS = """
     <NET|TUNER|PROFILER|ENV>/Plugin...<cannot open shared object|Could not find|undefined symbol>
     error: symbol lookup error: undefined symbol: ...(<fatal|continued>)
     dlsym(...): symbol not found
+    library to query for Nvidia GPUs: ...wrong ELF class
     failed to allocate ... from device: CUDA_ERROR_OUT_OF_MEMORY<: out of memory|>
     Unable to initialize backend '<rocm|tpu>': ...<GpuAllocatorConfig|cannot open shared object>
     Unable to initialize backend 'tpu': ......(no such file

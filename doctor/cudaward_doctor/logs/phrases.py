@@ -26,6 +26,7 @@ _MOST_HITS = 40  # from each end of a window
 _CONTEXT = 80
 _LOG_END = 1 << 15  # characters
 _LONGEST_NAME = 400
+_DISTINCT_START = 8  # characters, which no name holds by chance
 _MARGIN = 160  # of a line, on each side of the words
 
 _ALTERNATIVES = re.compile(r"<([^<>]*\|[^<>]*)>")
@@ -88,8 +89,10 @@ class Phrase:
     @cached_property
     def pattern(self) -> re.Pattern[str]:
         source = re.escape(self._literals[0])
+        # A traceback quotes the start of a message before it gives the whole, which is the match.
+        letter = f"(?:(?!{source}).)" if len(self._literals[0]) >= _DISTINCT_START else "."
         for token, literal in zip(self._tokens, self._literals[1:], strict=True):
-            name = f".{{1,{_LONGEST_NAME}}}?" if literal else ""
+            name = f"{letter}{{1,{_LONGEST_NAME}}}?" if literal else ""
             source += f"({_SPANS.get(token, name)}){re.escape(literal)}"
         return re.compile(source)
 

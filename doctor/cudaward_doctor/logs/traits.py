@@ -21,6 +21,7 @@ TRAITS: dict[Trait, str] = {
         <CUDA|GPU> available: True
         torch.cuda.is_available()<)|:|> True
     """,
+    "cuda-called": "ggml_<cuda_init|init_cublas>:\nfailed to initialize CUDA:",
     "gpu-listed": """
         cuda_<gpu_|>executor.cc:{n}] <successful NUMA node read|could not open file to read NUMA>
         Found device 0 with properties

@@ -38,6 +38,19 @@ ROWS = [
     ("system-too-old", "Put a newer", "libstdc++.so.6: version `GLIBCXX_3.4.32' not found"),
     ("symbol-missing", "Visual C++", "WinError 127 - while loading plum"),
     ("broken-install", "cupy", inside("cupy", "ImportError: cannot import name stone")),
+    ("library-missing", "jax[cuda12]", "CUDA backend failed to initialize: Unable to load CUDA."),
+    ("symbol-missing", "-lcudart", "libplum.so: undefined symbol: __cudaRegisterFatBinary"),
+    ("cpu-only-build", "faiss", inside("faiss", "NameError: name 'GpuIndexFlat' is not defined")),
+    ("package-mismatch", "numba", inside("cudf", "    from numba import stone\n"
+     "ImportError: cannot import name 'stone'")),
+    ("package-mismatch", "isolation torch-sparse", "f'PyTorch and torch_sparse were compiled '\n"
+     "RuntimeError: PyTorch and torch_sparse were compiled with different CUDA versions."),
+    ("driver-not-ready", "nvidia-modprobe", "lstat /dev/nvidia0: no such file or directory"),
+    # What a program says on its way to the real error, or after it.
+    ("driver-too-old", "Update", "library to query for Nvidia GPUs: /lib/libcuda.so.1: wrong ELF "
+     "class: ELFCLASS32\n/lib64/libcuda.so.1: undefined symbol: cuCtxCreate_v3"),
+    ("driver-not-ready", "Reload", "ggml_cuda_init: failed to initialize CUDA: unknown error\n"
+     "warning: not compiled with GPU offload support"),
     # Statuses of any call, and systems by their lesser marks.
     ("no-device", "NVIDIA GPU", "cuInit() returned 100"),
     ("driver-too-old", "Update", "cudaGetDevice() failed with error #35"),

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from math import prod
 from string import ascii_letters
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -124,36 +124,43 @@ def _summed(term: Term, needed: str) -> Term:
 
 
 def _contract(first: Term, second: Term, needed: str) -> Term:
-    (a, a_labels), (b, b_labels) = (
-        _summed(first, needed + second[1]),
-        _summed(second, needed + first[1]),
-    )
-    a_sizes, b_sizes = (
-        dict(zip(a_labels, a.shape, strict=True)),
-        dict(zip(b_labels, b.shape, strict=True)),
-    )
-    batch = "".join(x for x in a_labels if x in b_labels and x in needed)
-    inner = "".join(x for x in a_labels if x in b_labels and x not in needed)
-    rows = "".join(x for x in a_labels if x not in b_labels)
-    columns = "".join(x for x in b_labels if x not in a_labels)
+    a, a_labels = _summed(first, needed + second[1])
+    b, b_labels = _summed(second, needed + first[1])
+    plan = _plan(a_labels, a._view.shape, b_labels, b._view.shape, needed)
+    a, b = _grouped(a, *plan.first), _grouped(b, *plan.second)
+    if plan.shape is None:
+        return _summed((a * b, plan.labels), needed)
+    return as_result(as_dtype(product(a, b), a._view.dtype), plan.shape), plan.labels
+
+
+class _Plan(NamedTuple):
+    first: tuple[Shape, Shape]  # the order of an operand's axes, and the shape that it then takes
+    second: tuple[Shape, Shape]
+    shape: Shape | None  # of the result, if it is a matrix product and not an elementwise one
+    labels: str
+
+
+@lru_cache(maxsize=1024)
+def _plan(a: str, a_shape: Shape, b: str, b_shape: Shape, needed: str) -> _Plan:
+    a_sizes, b_sizes = dict(zip(a, a_shape, strict=True)), dict(zip(b, b_shape, strict=True))
+    batch = "".join(x for x in a if x in b and x in needed)
+    inner = "".join(x for x in a if x in b and x not in needed)
+    rows, columns = "".join(x for x in a if x not in b), "".join(x for x in b if x not in a)
     if not inner or (batch and not rows + columns) or any(a_sizes[x] != b_sizes[x] for x in inner):
-        labels = a_labels + columns
-        return _summed(
-            (_grouped(a, a_labels, *labels) * _grouped(b, b_labels, *labels), labels), needed
-        )
-    result = product(
-        _grouped(a, a_labels, *batch, rows, inner), _grouped(b, b_labels, *batch, inner, columns)
-    )
-    shape = (
-        *result.shape[:-2],
-        *map(a_sizes.__getitem__, rows),
-        *map(b_sizes.__getitem__, columns),
-    )
-    return as_result(as_dtype(result, a._view.dtype), shape), batch + rows + columns
+        labels = a + columns
+        return _Plan(_groups(a_sizes, *labels), _groups(b_sizes, *labels), None, labels)
+    first, second = _groups(a_sizes, *batch, rows, inner), _groups(b_sizes, *batch, inner, columns)
+    sizes = *map(a_sizes.__getitem__, rows), *map(b_sizes.__getitem__, columns)
+    shape = layout.common_shape(first[1][:-2], second[1][:-2]) + sizes
+    return _Plan(first, second, shape, batch + rows + columns)
 
 
-def _grouped(x: Array, labels: str, *groups: str) -> Array:
-    """With one axis for each group of labels. It need not have them all."""
-    axes = [[labels.index(label) for label in group if label in labels] for group in groups]
-    moved = Array(x._block, layout.permuted(x._view, [axis for group in axes for axis in group]))
-    return moved.reshape([prod([x.shape[axis] for axis in group]) for group in axes])
+def _groups(sizes: dict[str, int], *groups: str) -> tuple[Shape, Shape]:
+    """For one axis to each group of labels. An operand need not have them all."""
+    own = [[label for label in group if label in sizes] for group in groups]
+    order = tuple(list(sizes).index(label) for group in own for label in group)
+    return order, tuple(prod(sizes[label] for label in group) for group in own)
+
+
+def _grouped(x: Array, order: Shape, shape: Shape) -> Array:
+    return Array(x._block, layout.permuted(x._view, order)).reshape(shape)
