@@ -104,8 +104,8 @@ def test_old_cudarts_numbers_are_read_as_its_own(new_machine):
 
 
 def long_batch(bench):
-    a = numbers("float32", 65_600, 1, 2)
-    layout_checks.multiplied(bench, a, (a % 8).reshape(-1, 2, 1))
+    a = numbers("float32", 65_600, 2, 1)
+    layout_checks.multiplied(bench, a, (a % 8).reshape(-1, 1, 2))
     return bench.device.slabs.can_export
 
 
