@@ -17,7 +17,7 @@ PYCUDA_TOOLKIT := $(CURDIR)/.build/pycuda/toolkit/nvidia/cu13
 MODEL ?= .build/model
 WITH_MODEL := PYTHONPATH=$(abspath $(MODEL))$${PYTHONPATH:+:$$PYTHONPATH}
 
-.PHONY: demo test soak simulator lint test-as-macos test-kernels test-scipy test-torch test-wheels test-catalog test-pycuda test-old-cuda share-a-model macos-wheels bench gpu-check nvidia clean
+.PHONY: demo test soak simulator bytecode lint test-as-macos test-kernels test-scipy test-torch test-wheels test-catalog test-pycuda test-old-cuda share-a-model macos-wheels bench gpu-check nvidia clean
 
 demo: nvidia
 	$(BIN)/python examples/demo.py
@@ -29,10 +29,14 @@ AS_ON_MACOS := $(ONE_THREAD) $(BIN)/python -m tests.platform.macos -q --device c
 NEAR_THE_SYSTEM := $(addprefix tests/,test_project.py::test_the_demo platform launchd nn/test_search.py \
 	daemon/test_recovery.py daemon/test_shortages.py client/test_results.py actors/test_data.py cli/test_crashes.py)
 test test-as-macos: export PYTHONDONTWRITEBYTECODE =
-test: lint simulator
-	$(BIN)/python -m compileall -q cli client daemon doctor kernels launchd proto
+test: lint simulator bytecode
 	$(ONE_THREAD) $(BIN)/pytest -q $(PARALLEL) $(PYTEST)
 	$(if $(TOOLKITS),$(AS_ON_MACOS) $(NEAR_THE_SYSTEM))
+
+# Or each of the suite's processes would compile the same files at once.
+bytecode: .venv/test-tools
+	$(BIN)/python -m compileall -q cli client daemon doctor kernels launchd proto
+	$(ONE_THREAD) $(BIN)/pytest --collect-only -qqq > /dev/null
 
 # Every portable test, with the branches for macOS taken.
 test-as-macos: .venv/test-tools
@@ -46,7 +50,7 @@ soak: .venv/test-tools $(TOOLKITS)
 	$(ONE_THREAD) $(BIN)/python -m tests.chaos --device simulator --seconds $(SOAK_SECONDS) --seed $(SEED)
 
 # The tests would build it too, but only once all else is installed.
-simulator: $(TOOLKITS)
+simulator: .venv/installed $(TOOLKITS)
 	$(if $(TOOLKITS),$(BIN)/python -m tests.simulator)
 
 lint: types-linux types-darwin
@@ -115,8 +119,10 @@ nvidia: .venv/installed
 clean:
 	rm -rf .venv .build dist
 
-.venv/installed: pyproject.toml
+.venv/bin/pip:
 	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | .venv/bin/pip
 	$(PIP) --editable .
 	touch $@
 
@@ -124,19 +130,19 @@ clean:
 	$(PIP) --no-compile --editable '.[test]'
 	touch $@
 
-.build/cuda%/installed: | .venv/installed
+.build/cuda%/installed: | .venv/bin/pip
 	$(PIP) --no-deps --upgrade --target $(@D) $(WHEELS_$*)
 	touch $@
 
-$(MODEL)/installed: | .venv/installed
+$(MODEL)/installed: | .venv/bin/pip
 	$(PIP) --upgrade --target $(@D) sentence-transformers
 	touch $@
 
-.build/cudnn/installed: | .venv/installed
+.build/cudnn/installed: | .venv/bin/pip
 	$(PIP) --no-deps --upgrade --target $(@D) $(WHEEL_CUDNN)
 	touch $@
 
-.build/solvers/installed: | .venv/installed
+.build/solvers/installed: | .venv/bin/pip
 	$(PIP) --no-deps --upgrade --target $(@D) $(WHEELS_SOLVERS)
 	touch $@
 
@@ -150,11 +156,11 @@ FROM_CONDA_FORGE = micromamba create --quiet --yes --no-deps --override-channels
 	$(FROM_CONDA_FORGE) cudnn=7.6.5.32=h01f27c4_1
 	touch $@
 
-.build/old/11.8/installed: | .venv/installed
+.build/old/11.8/installed: | .venv/bin/pip
 	$(PIP) --no-deps --upgrade --target $(@D) $(foreach name,cuda-runtime cuda-nvrtc cublas cuda-nvcc cusolver cufft,'nvidia-$(name)-cu11==11.*')
 	touch $@
 
-.build/old/cudnn8/installed: | .venv/installed
+.build/old/cudnn8/installed: | .venv/bin/pip
 	$(PIP) --no-deps --upgrade --target $(@D) 'nvidia-cudnn-cu11==8.9.*'
 	touch $@
 

@@ -19,7 +19,7 @@ SOURCES = ("cli", "client", "daemon", "doctor", "kernels", "launchd", "proto")
 # The driver's facts go first, in case the time runs out.
 ON_THE_DEVICE = ("kernels", "xp", "own_code", "actors/test_data.py", "client", "nn", "daemon")
 LOAD_SECONDS, GRACE_SECONDS = 30, 10
-SECONDS = {"suite": 200, "gpu": 130, "gpu_programs": 190}  # with the rest, under ten minutes
+SECONDS = {"suite": 110, "gpu": 140, "gpu_programs": 270}  # with the rest, under ten minutes
 STARTED = time.monotonic()
 
 

@@ -136,7 +136,8 @@ def plain_machine(new_machine):
 @pytest.fixture(scope="session")
 def gpu(tmp_path_factory, device):
     """A client that many tests share, for those that do its daemon no harm."""
-    machine = Machine(tmp_path_factory.mktemp("shared"), device)
+    folder = tmp_path_factory.mktemp("shared")
+    machine = Machine(folder, device, capability=simulator.WITHOUT_MACHINE_CODE)
     yield machine.connect()
     restarts = machine.restarts()
     machine.shut_down()

@@ -3,6 +3,7 @@
 It reads large libraries, on disks that may hang. The broker must stay small and must not wait.
 """
 
+import gc
 import json
 import logging
 import os
@@ -60,6 +61,7 @@ def _deepen(outcome: Outcome, report: Report, hello: Hello, python: str) -> Repo
 
 
 def _analyse() -> None:
+    gc.disable()  # the process is brief, and nearly all of its objects are modules'
     from cudaward_doctor.replay import deepen
 
     signal.alarm(int(2 * _SECONDS))  # a broker that has stopped cannot end it
@@ -71,7 +73,8 @@ def _analyse() -> None:
     # In a client's import it is the guess that `doctor import` would make.
     is_guess = report.crash and report.crash.library and deeper.findings[0].cause in _NOWHERE
     is_guess = is_guess and not importing(outcome)
-    print(json.dumps((report if is_guess else deeper).to_dict()))
+    print(json.dumps((report if is_guess else deeper).to_dict()), flush=True)
+    os._exit(0)  # a client is waiting
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ __all__ = ["Simulator", "Usage", "unavailable"]
 
 _LIBRARIES = ("cuda", "cudart", "cublas", "cudnn", "cusolver", "cufft")
 _NEWEST = {12: "12.9", 13: "13.0"}
+# NVRTC knows no such GPU, so it stops at PTX. That is all that is run, and it is a quarter quicker.
+WITHOUT_MACHINE_CODE = (9, 1)
 _CUDNN_PARTS = (
     "graph",
     "ops",

@@ -15,7 +15,7 @@ from cudaward_kernels.cpu.device import CpuDevice
 from cudaward_proto import activity
 from tests.kernels.workbench import in_child
 from tests.machine import eventually
-from tests.simulator import Simulator
+from tests.simulator import WITHOUT_MACHINE_CODE, Simulator
 from tests.xp import replaying
 from tests.xp.test_programs import inputs_of
 
@@ -107,7 +107,7 @@ def test_the_same_bits_on_the_simulator(plain_machine, tmp_path, kernel_cache, r
         entries_of(plain_machine, n, shapes[n % 3], ["float32", "float64"][: 1 + bool(n)], 6)
         for n in seeds
     ]
-    in_child(Simulator(tmp_path), kernel_cache, compare_each, logs)
+    in_child(Simulator(tmp_path, capability=WITHOUT_MACHINE_CODE), kernel_cache, compare_each, logs)
 
 
 def bytes_moved(device, entries):

@@ -15,7 +15,7 @@ from cudaward_proto.messages import Failed, Refusal
 from cudaward_proto.operations.indexing import Store
 from cudaward_proto.operations.views import View
 from tests.kernels.workbench import in_child
-from tests.simulator import Simulator
+from tests.simulator import WITHOUT_MACHINE_CODE, Simulator
 from tests.xp import replaying
 from tests.xp.cases import assert_same
 from tests.xp.random_programs import Program
@@ -55,7 +55,12 @@ def test_random_programs_with_the_worker_killed_at_every_step(plain_machine):
 
 @pytest.mark.simulator
 def test_the_same_on_the_simulator(plain_machine, tmp_path, kernel_cache):
-    in_child(Simulator(tmp_path), kernel_cache, replay_each, recorded(plain_machine, range(2), 40))
+    in_child(
+        Simulator(tmp_path, capability=WITHOUT_MACHINE_CODE),
+        kernel_cache,
+        replay_each,
+        recorded(plain_machine, range(2), 40),
+    )
 
 
 @pytest.mark.new_cuda

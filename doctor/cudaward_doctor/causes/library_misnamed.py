@@ -52,9 +52,7 @@ def _under_another_name(fact: NotFound) -> Verdict | None:
         f"folder on {host.variable} for a program, or on LIBRARY_PATH for a linker."
     )
     if name.stem == "cuda":
-        text += (
-            " A linker can use the toolkit's lib64/stubs. If none is listed, install a driver."
-        )
+        text += " A linker can use the toolkit's lib64/stubs. If none is listed, install a driver."
     is_usual = name.is_driver and not host.shows("wsl", "no-driver")
     odds = Odds.LIKELY if is_usual else Odds.POSSIBLE
     return cause.verdict(fact, summary, Proposal("link", text), odds)

@@ -23,8 +23,7 @@ _SOURCES = Path(__file__).parent
 # NumPy rounds a product before it adds, which a fused multiply-add does not.
 _OPTIONS = ("-default-device", "--fmad=false")
 FIRST_WITH_KERNELS = 9000  # ours are C++14, and shuffle with the calls that 9.0 brought
-
-
+_FIRST_WITH_MINIMAL = 12040  # which leaves out textures and the like, and a tenth of the time
 _MOST_QUEUED, _MOST_MODULES = 32, 8192  # past these, no more is compiled in the background
 
 
@@ -72,8 +71,9 @@ class Modules:
     def _image(self, nvrtc: Library, key: tuple[str, ...], waits: bool) -> bytes:
         file, generated, *definitions = key
         work = f"This operation's kernel ({file})"
-        versions.require(FIRST_WITH_KERNELS, version_of(nvrtc), work, nvrtc.path)
-        source, options = _source(file), (*_OPTIONS, *definitions)
+        versions.require(FIRST_WITH_KERNELS, version := version_of(nvrtc), work, nvrtc.path)
+        quicker = ("-minimal",) if version >= _FIRST_WITH_MINIMAL else ()
+        source, options = _source(file), (*_OPTIONS, *quicker, *definitions)
         headers = _headers() | {"generated.cuh": generated}
         stored_as = _release(nvrtc), _digest(), key, options, self._gpu.capability
 
