@@ -17,7 +17,7 @@ PYCUDA_TOOLKIT := $(CURDIR)/.build/pycuda/toolkit/nvidia/cu13
 MODEL ?= .build/model
 WITH_MODEL := PYTHONPATH=$(abspath $(MODEL))$${PYTHONPATH:+:$$PYTHONPATH}
 
-.PHONY: demo test soak simulator bytecode lint test-as-macos test-kernels test-scipy test-torch test-wheels test-catalog test-pycuda test-old-cuda share-a-model macos-wheels bench gpu-check nvidia clean
+.PHONY: demo test soak simulator bytecode lint test-thorough test-as-macos test-kernels test-scipy test-torch test-wheels test-catalog test-pycuda test-old-cuda share-a-model macos-wheels bench gpu-check nvidia clean
 
 demo: nvidia
 	$(BIN)/python examples/demo.py
@@ -42,6 +42,11 @@ bytecode: .venv/test-tools
 test-as-macos: .venv/test-tools
 	$(AS_ON_MACOS) $(PYTEST)
 
+# Every seed, line and call, where `make test` takes a sample. test-kernels has the rest of xp's.
+test-thorough: .venv/test-tools $(TOOLKITS)
+	$(ONE_THREAD) $(BIN)/pytest -q $(PARALLEL) --thorough -m 'not simulator' tests/xp
+	$(ONE_THREAD) $(BIN)/pytest -q $(PARALLEL) --thorough $(addprefix tests/,actors client daemon doctor/logs)
+
 # The chaos run, for ten minutes on each device.
 SOAK_SECONDS ?= 600
 SEED ?= 1
@@ -64,7 +69,7 @@ types-%: .venv/test-tools
 # Every built-in kernel on every dtype, against NumPy. It takes about 25 minutes.
 test-kernels: .venv/test-tools $(TOOLKITS)
 	$(BIN)/pytest -q --numprocesses auto tests/sweep
-	$(BIN)/pytest -q --numprocesses auto --timeout 1800 --device simulator --every-dtype tests/xp
+	$(BIN)/pytest -q --numprocesses auto --timeout 1800 --device simulator --thorough tests/xp
 
 # SciPy's own tests of its functions that take the Array API, on the CPU device.
 SCIPY_TESTS := special.tests.test_logsumexp $(addprefix stats.tests.test_,variation entropy quantile rank stats) \

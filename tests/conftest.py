@@ -10,7 +10,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import simulator
+from tests import sampling, simulator
 from tests.machine import Machine
 from tests.old_cuda import beyond_9_1
 
@@ -30,10 +30,11 @@ def pytest_addoption(parser):
     parser.addoption(
         "--device", action="append", choices=["cpu", "simulator", OLD_SIMULATOR, "gpu"]
     )
-    parser.addoption("--every-dtype", action="store_true", help="on the simulator too")
+    parser.addoption("--thorough", action="store_true", help="every seed, line and dtype")
 
 
 def pytest_configure(config):
+    sampling.is_thorough = config.getoption("thorough")
     config.addinivalue_line("markers", "one_dtype: the simulator gets only float32, by default")
     config.addinivalue_line("markers", "simulator: needs the simulated driver or NVIDIA's wheels")
     config.addinivalue_line("markers", "devices(*names): runs on these devices only")
@@ -70,7 +71,7 @@ def pytest_collection_modifyitems(config, items):
         is_other = (
             item.get_closest_marker("one_dtype") and given.get("dtype", "float32") != "float32"
         )
-        return is_other and given["device"] == "simulator" and not config.getoption("every_dtype")
+        return is_other and given["device"] == "simulator" and not sampling.is_thorough
 
     def is_chosen(item):
         if is_old and item.get_closest_marker("new_cuda"):

@@ -20,6 +20,7 @@ from cudaward._connection import stream as streams
 from cudaward_proto import ledger as words
 from cudaward_proto.messages import LOG_RECORDS, MAX_SEGMENTS, Printed
 from tests.machine import PATIENCE, eventually
+from tests.sampling import some
 
 A, B = np.ones((128, 4)), np.ones((4, 128))  # their product needs a segment
 
@@ -56,7 +57,7 @@ class AtLine:
 
 
 def every_line(act, most=400):
-    for number in range(most):
+    for number in some(range(most), 2):
         yield (line := AtLine(number, act))
         if not line.was_reached and number > 20:
             return

@@ -9,6 +9,7 @@ from cudaward_daemon.core import events
 from cudaward_proto import messages as wire
 from cudaward_proto.ledger import COMMITTED
 from tests.daemon.world import ENDLESS, GOOD, KILLED, POISON, REFUSED, World
+from tests.sampling import some
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def world():
     return world
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", some(range(60), 2))
 def test_in_any_history_each_job_gets_the_one_answer_that_it_deserves(seed):
     rng, world = random.Random(seed), World()
     clients, jobs, kills, cancelled = [], {}, 0, set()

@@ -14,6 +14,7 @@ from cudaward_proto import messages as wire
 from cudaward_proto.activity import Activity
 from cudaward_proto.ledger import unpack_fault
 from tests.daemon.world import ENDLESS, GOOD, KILLED, MIB, POISON, REFUSED, Client, Worker, World
+from tests.sampling import some
 
 
 class ActorWorker(Worker):
@@ -121,7 +122,7 @@ def test_a_kill_at_any_step_misdelivers_nothing_and_repeats_only_what_it_may(res
     assert kill_at > 40
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", some(range(25), 2))
 def test_among_bad_calls_and_kills_each_call_gets_what_it_deserves(seed):
     rng, world, jobs, kills = random.Random(seed), ActorWorld(), [], 0
     leaver, *handles = (world.handle(restart=True, timeout=5.0, linger=1.0) for _ in range(4))

@@ -21,6 +21,7 @@ from tests.daemon.world import (
     step,
     value_of,
 )
+from tests.sampling import some
 
 SIZES = (8, 300, 300, 4096, MIB // 2, 3 * MIB)
 
@@ -66,7 +67,7 @@ def assert_nothing_is_held(world):
     assert not any(worker.device and worker.device.mapped for worker in world.workers.values())
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", some(range(4), 2))
 def test_a_crash_at_any_step_of_a_program_changes_no_value(seed):
     for crash_at in itertools.count():
         rng, world = random.Random(seed), World()
@@ -85,7 +86,7 @@ def test_a_crash_at_any_step_of_a_program_changes_no_value(seed):
     assert crash_at > 40
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", some(range(40), 2))
 def test_among_bad_steps_and_kills_each_read_gets_what_it_deserves(seed):
     rng = random.Random(seed)
     world = World(memory=rng.choice([4096, 256]) * MIB)

@@ -9,6 +9,7 @@ import pytest
 import cudaward
 from tests.machine import eventually
 from tests.products import assert_product, pair, random
+from tests.sampling import some
 
 pytestmark = pytest.mark.simulator
 SIGNALS = {"segv": "SIGSEGV", "bus": "SIGBUS", "ill": "SIGILL", "abort": "SIGABRT"}
@@ -47,7 +48,7 @@ def test_each_call_of_a_job_fails_in_turn(machine, operands, action):
     held = holdings(machine)
     assert len(calls) >= 5
 
-    for nth, function in enumerate(calls, 1):
+    for nth, function in some(enumerate(calls, 1), 2, action == "sticky"):
         worker = machine.worker()
         os.kill(worker, signal.SIGKILL)
         worker = machine.worker(other_than=worker)

@@ -102,7 +102,7 @@ def test_the_same_bits_on_the_cpu(plain_machine, monkeypatch, shape):
 @pytest.mark.simulator
 def test_the_same_bits_on_the_simulator(plain_machine, tmp_path, kernel_cache, request):
     shapes = [(6, 2052), (3, 5, 7), (2100, 8)]
-    seeds = range(30 if request.config.getoption("every_dtype") else 1)
+    seeds = range(30 if request.config.getoption("thorough") else 1)
     logs = [
         entries_of(plain_machine, n, shapes[n % 3], ["float32", "float64"][: 1 + bool(n)], 6)
         for n in seeds

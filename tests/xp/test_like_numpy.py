@@ -12,6 +12,7 @@ import pytest
 from cudaward import Array, xp
 from cudaward._connection.registry import connection_for
 from cudaward_proto.operations.arrays import UFUNCS
+from tests.sampling import some
 from tests.xp.cases import ERRORS
 
 METHODS = """inverted_cdf averaged_inverted_cdf closest_observation interpolated_inverted_cdf hazen
@@ -35,7 +36,7 @@ if not np.__version__.startswith("2.4."):
     FAMILIES = {name: list(filterfalse(CHANGED.search, calls)) for name, calls in FAMILIES.items()}
 # Each new dtype costs a GPU a compilation for every function.
 ON_A_GPU = ["float32 strided nan"]
-SIMULATED_SHARE = 4  # one call in so many: the client composes them alike for every device
+SIMULATED_SHARE = 7  # one call in so many: the client composes them alike for every device
 ON_THE_CPU = [
     *ON_A_GPU,
     *(
@@ -152,10 +153,10 @@ def check(call, variant, gpu, writes):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_calls(gpu, device, family, latest_client, request):
-    failures, is_whole = {}, device == "cpu" or request.config.getoption("every_dtype")
-    stride = 1 if is_whole or device == "gpu" else SIMULATED_SHARE
-    for variant in ON_THE_CPU if is_whole else ON_A_GPU:
-        for call in FAMILIES[family][::stride]:
+    failures, is_whole = {}, device == "cpu" or request.config.getoption("thorough")
+    one_in = {"cpu": 2, "simulator": SIMULATED_SHARE, "gpu": 1}[device]
+    for number, variant in enumerate(ON_THE_CPU if is_whole else ON_A_GPU):
+        for call in some(FAMILIES[family], one_in, number):
             try:
                 check(call, variant, gpu, family == "writes")
             except Exception as error:

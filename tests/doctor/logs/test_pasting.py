@@ -11,6 +11,7 @@ import pytest
 from cudaward_doctor.logs import explain, explain_text
 from cudaward_doctor.logs.text import CHUNK
 from tests.doctor.logs.corpus import LOGS, verdict
+from tests.sampling import some
 
 
 def each_line(change):
@@ -54,7 +55,8 @@ def verdicts():
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_the_verdict_survives(change, verdicts):
-    assert {name: verdict(CHANGES[change](log)) for name, log in LOGS.items()} == verdicts
+    for name in some(LOGS, 3, list(CHANGES).index(change)):
+        assert verdict(CHANGES[change](LOGS[name])) == verdicts[name], name
 
 
 def test_what_powershell_redirects():
@@ -73,7 +75,7 @@ def mangled(chance):
 
 def test_junk_and_truncation_give_a_report():
     chance = random.Random(0)
-    samples = [mangled(chance) for _ in range(400)]
+    samples = [mangled(chance) for _ in some(range(400), 3)]
     samples += [b"", b'"imageIndex" "frames":[' + b"[" * 100_000, b'{"log":"' + b"\\" * 999 + b"}"]
     for sample in samples:
         report = explain(io.BytesIO(sample))
