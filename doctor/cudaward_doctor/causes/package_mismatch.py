@@ -114,6 +114,12 @@ def _package(name: str) -> str:
     return {"pytorch": "torch", "flash-attention": "flash-attn"}.get(package, package)
 
 
+def _user(host: Host, base: str, named: str = "") -> str | None:
+    """By the name of its installed build, such as tensorflow-cpu, which has the requirements."""
+    user = named or caller_of(host, base)
+    return next((x for x in sorted(host.packages) if f"{x}-".startswith(f"{user}-")), user)
+
+
 def _complaint(
     phrases: str, needs: str, by: str = "", add: Callable[..., None] = cause.error, **options: Any
 ) -> None:
@@ -122,9 +128,7 @@ def _complaint(
     def parties(fact: Observed) -> tuple[Host, str | None, str, str]:
         name, specifier = re.split(r"(?=[<=>]|$)", needs.format_map(fact.fields), maxsplit=1)
         base = _package(name)
-        user = _package(by.format_map(fact.fields)) or caller_of(fact.host, base)
-        builds = (each for each in sorted(fact.host.packages) if f"{each}-".startswith(f"{user}-"))
-        user = next(builds, user)
+        user = _user(fact.host, base, _package(by.format_map(fact.fields)))
         return fact.host, user, base, specifier or _unmet(fact.host, user, base)
 
     add(phrases, lambda x: _summary(*parties(x)), lambda x: packages.agree(*parties(x)), **options)
@@ -132,7 +136,7 @@ def _complaint(
 
 def _parties(fact: Observed) -> tuple[Host, str | None, str]:
     base = _package(fact.fields["word"])
-    return fact.host, caller_of(fact.host, base), base
+    return fact.host, _user(fact.host, base), base
 
 
 def _is_between_packages(fact: Observed) -> bool:

@@ -102,3 +102,10 @@ def test_a_program_with_a_sanitizer_is_healthy(stage):
 def test_a_programs_own_alarm_is_not_blamed_on_another_process(stage):
     report = stage.script("import signal; signal.setitimer(0, 0.01); signal.pause()")
     assert "ended by SIGALRM" in report.verdict and "outside" not in str(report)
+
+
+def test_a_build_under_another_name_has_its_requirements_read(stage):
+    here, source = Environment(stage), "from google.protobuf import runtime_version\n"
+    here.install("tensorflow-cpu", "2.20.0", {"tensorflow/__init__.py": source}, ["protobuf>=5.28"])
+    here.install("protobuf", "3.19.6", {"google/protobuf/__init__.py": "\n"})
+    assert "protobuf>=5.28" in here.imports("tensorflow")[0].fix.commands[-1]
