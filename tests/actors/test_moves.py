@@ -26,7 +26,7 @@ def answered_and_uncollected(model, values, count):
 
 def test_a_handler_may_cancel_a_call_while_another_thread_cancels_one(home):
     home.script("""
-        import faulthandler, threading
+        import threading
         from cudaward._connection.session import Session
         from tests.actors.models import Model
         gpu = cudaward.connect()
@@ -36,7 +36,7 @@ def test_a_handler_may_cancel_a_call_while_another_thread_cancels_one(home):
         is_cancelling, is_interrupted = threading.Event(), threading.Event()
         Session.prepare_to_withdraw = lambda *_: is_cancelling.set() or is_interrupted.wait()
         signal.signal(signal.SIGUSR1, lambda *_: is_interrupted.set() or ours.cancel())
-        faulthandler.dump_traceback_later(20, exit=True)
+        signal.alarm(20)  # ends a deadlock
         (thread := threading.Thread(target=theirs.cancel)).start()
         is_cancelling.wait()
         with model._actor.session().stream.lock:
